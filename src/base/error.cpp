@@ -1,0 +1,7 @@
+#include "base/error.hpp"
+
+namespace qfuse {
+
+void throw_error(std::string_view format, std::format_args args) { throw Error(std::vformat(format, args)); }
+
+}  // namespace qfuse

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+
+#include "base/arithmetic.hpp"
+#include "base/layout.hpp"
+
+namespace qfuse {
+
+/// A loop over N layouts of one shape, in the memory order of the first. Axes that run on in all of them are merged.
+template <size_t N>
+class StridedLoop {
+ public:
+  using Offsets = std::array<int64_t, N>;
+  struct Axis {
+    int64_t size = 1;
+    Offsets strides{};
+  };
+
+  explicit StridedLoop(const std::array<Layout, N>& layouts) {
+    for (size_t i = 0; i < N; ++i) start_[i] = layouts[i].offset;
+    for (const int64_t index : layouts[0].order()) {
+      Axis axis{layouts[0].shape[index]};
+      if (axis.size == 1) continue;
+      bool runs_on = !axes_.empty();
+      for (size_t i = 0; i < N; ++i) {
+        axis.strides[i] = layouts[i].strides[index];
+        runs_on = runs_on && axes_.back().strides[i] == axis.strides[i] * axis.size;
+      }
+      if (runs_on) {
+        axis.size *= axes_.back().size;
+        axes_.pop_back();
+      }
+      axes_.push_back(axis);
+    }
+  }
+
+  std::span<const Axis> axes() const { return axes_; }
+
+  /// Leaves an axis to the caller's own inner loop. One that isn't there comes back with size 1.
+  Axis take_axis(int64_t index) {
+    if (index < 0 || index >= std::ssize(axes_)) return {};
+    const Axis axis = axes_[index];
+    axes_.erase(axes_.begin() + index);
+    return axis;
+  }
+  Axis take_innermost() { return take_axis(std::ssize(axes_) - 1); }
+
+  int64_t size() const {
+    int64_t count = 1;
+    for (const Axis& axis : axes_) count *= axis.size;
+    return count;
+  }
+
+  /// Calls `visit(offsets)` for each position in `range`.
+  template <class Visit>
+  void for_each(Range range, const Visit& visit) const {
+    const Axis inner = axes_.empty() ? Axis{} : axes_.back();
+    for (int64_t position = range.begin; position < range.end;) {
+      Offsets offsets = offsets_at(position);
+      const int64_t end = std::min(range.end, round_up(position + 1, inner.size));
+      for (; position < end; ++position) {
+        visit(offsets);
+        for (size_t i = 0; i < N; ++i) offsets[i] += inner.strides[i];
+      }
+    }
+  }
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    for_each({0, size()}, visit);
+  }
+
+  Offsets offsets_at(int64_t position) const {
+    Offsets offsets = start_;
+    for (auto axis = axes_.rbegin(); axis != axes_.rend(); position /= axis->size, ++axis)
+      for (size_t i = 0; i < N; ++i) offsets[i] += position % axis->size * axis->strides[i];
+    return offsets;
+  }
+
+ private:
+  std::vector<Axis> axes_;
+  Offsets start_{};
+};
+
+/// Copies elements between two layouts of one shape, on up to `threads` threads. Made once, run many times.
+class StridedCopy {
+ public:
+  StridedCopy(const Layout& from, const Layout& to, int64_t element_size, int threads = 1);
+  /// The pointers are the starts of the buffers: the layouts' offsets are added here.
+  void operator()(const std::byte* from, std::byte* to) const;
+
+ private:
+  template <class T>
+  void copy_blocks(const T* from, T* to, Range blocks) const;
+
+  StridedLoop<2> planes_;  // Operand 0 is the destination.
+  StridedLoop<2>::Axis columns_;
+  StridedLoop<2>::Axis rows_;
+  int64_t element_size_;
+  int64_t block_rows_ = 1;
+  int64_t block_columns_ = 1;
+  int64_t blocks_ = 0;
+  int threads_ = 1;
+};
+
+/// Copies the elements that `from` picks out of `source` to where `to` puts them in `destination`.
+void copy_elements(const Tensor& source, const Layout& from, const Tensor& destination, const Layout& to);
+
+/// A dense tensor of the elements that `from` picks out of `source`.
+Tensor gather_elements(const Tensor& source, const Layout& from);
+
+}  // namespace qfuse

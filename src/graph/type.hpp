@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/tensor.hpp"
+#include "graph/dim.hpp"
+
+namespace qfuse {
+
+struct Type {
+  DType dtype = DType::f32;
+  Dims shape;
+  /// Set on uint8 values that stand for real numbers. Only passes make such values; files spell them as Q/DQ pairs.
+  std::optional<Quantization> quantization{};
+
+  bool operator==(const Type&) const = default;
+  int64_t rank() const { return std::ssize(shape); }
+  /// The same kind of element under another shape.
+  Type with_shape(Dims other) const { return {dtype, std::move(other), quantization}; }
+};
+
+inline Type type_of(const Tensor& tensor) { return {tensor.dtype(), to_dims(tensor.shape())}; }
+
+/// "float32[batch, 3, 224, 224]"
+std::string to_string(const Type& type);
+
+/// Counts a negative axis from the end, and refuses one that is out of range.
+int64_t normalize_axis(int64_t axis, int64_t rank);
+
+/// What is known of a value before the graph runs.
+struct Fact {
+  Type type;
+  /// Its elements, if it is a constant.
+  Tensor constant{};
+  /// Its elements as sizes, if it is a short list of integers such as a shape.
+  std::optional<Dims> contents{};
+
+  static Fact of(Tensor constant);
+};
+
+/// The inputs of a node, as type inference sees them. An optional input that was left out is null.
+class Operands {
+ public:
+  explicit Operands(std::vector<const Fact*> facts) : facts_(std::move(facts)) {}
+
+  int64_t size() const { return std::ssize(facts_); }
+  bool has(int64_t index) const { return index < size() && facts_[index] != nullptr; }
+  /// Refuses a missing input.
+  const Fact& fact(int64_t index) const;
+  const Type& operator[](int64_t index) const { return fact(index).type; }
+  /// The elements of a short list of integers, with unknowns for those that are not known.
+  Dims sizes(int64_t index) const;
+  /// The elements of an input that has to be constant, such as a list of axes.
+  std::vector<int64_t> integers(int64_t index) const;
+
+ private:
+  std::vector<const Fact*> facts_;
+};
+
+}  // namespace qfuse

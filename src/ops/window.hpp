@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/window_axis.hpp"
+#include "graph/dim.hpp"
+
+namespace qfuse::ops {
+
+/// The attributes that convolution and pooling share, as ONNX has them.
+struct Window {
+  std::string auto_pad = "NOTSET";
+  std::optional<std::vector<int64_t>> dilations{};
+  std::optional<std::vector<int64_t>> kernel_shape{};
+  std::optional<std::vector<int64_t>> pads{};
+  std::optional<std::vector<int64_t>> strides{};
+
+  void fields(auto&& visit) {
+    visit("auto_pad", auto_pad);
+    visit("dilations", dilations);
+    visit("kernel_shape", kernel_shape);
+    visit("pads", pads);
+    visit("strides", strides);
+  }
+
+  /// The spatial sizes of the output, for an input of [batch, channels, spatial...]. Refuses bad attributes.
+  Dims output_sizes(const Dims& input, const Shape& kernel, bool ceil_mode = false) const;
+  /// Each spatial axis of such an input, with the padding worked out.
+  std::vector<WindowAxis> axes(const Shape& input, const Shape& kernel, bool ceil_mode = false) const;
+};
+
+}  // namespace qfuse::ops

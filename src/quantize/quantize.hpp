@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/progress.hpp"
+#include "graph/graph.hpp"
+#include "quantize/report.hpp"
+
+namespace qfuse {
+
+/// One tensor for each of the graph's inputs, in their order. The tensors own their elements.
+using Sample = std::vector<Tensor>;
+
+/// Samples that are read once, front to back.
+struct SampleStream {
+  std::function<std::optional<Sample>()> next;
+  std::optional<int64_t> count{};
+};
+
+struct QuantizeOptions {
+  /// Scales the error that the guard accepts. Infinity accepts everything.
+  double tolerance = 1;
+  /// Node names or shell-style patterns. One that matches nothing is an error.
+  std::vector<std::string> keep_float{};
+  /// Samples to check on. Without them, some of the calibration samples are held back.
+  std::optional<SampleStream> validate{};
+  int threads = 0;
+  Progress progress{};
+};
+
+struct Quantized {
+  /// Only ONNX's own operators, with Q/DQ pairs.
+  Graph graph;
+  Report report;
+  /// One of the samples that it was checked on, for timing it.
+  Sample sample;
+};
+
+/// Refuses to return a model that is past the guard's limits, or that has nothing in INT8.
+Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptions options);
+
+}  // namespace qfuse

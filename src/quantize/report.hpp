@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace qfuse {
+
+/// How far one output of the INT8 model is from float, and the limits that it was held to.
+struct OutputError {
+  std::string name;
+  /// At the logits, for an output of scores.
+  double snr_db = 0;
+  double snr_limit_db = 0;
+  /// For scores and class logits: the change of the scores, weighted by their size. 0 is none, 1 is all.
+  std::optional<double> score_shift{};
+  double score_shift_limit = 0;
+  /// For a classifier: the share of samples whose top class is float's.
+  std::optional<double> top1_agreement{};
+};
+
+struct FloatLayer {
+  std::string node;
+  std::string reason;
+  /// Its share of the multiply-adds.
+  double share = 0;
+};
+
+struct Report {
+  /// The share of the multiply-adds that run in INT8, from 0 to 1.
+  double int8_share = 0;
+  int64_t int8_layers = 0;
+  int64_t calibration_samples = 0;
+  /// The samples that calibration never saw, on which the errors were measured.
+  int64_t checked_samples = 0;
+  std::vector<OutputError> outputs{};
+  std::vector<FloatLayer> float_layers{};
+  /// Things that the user should know, such as that the check had few samples.
+  std::vector<std::string> notes{};
+};
+
+}  // namespace qfuse
