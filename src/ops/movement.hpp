@@ -1,0 +1,53 @@
+#pragma once
+
+#include "graph/op.hpp"
+
+namespace qfuse::ops {
+
+struct Concat {
+  static constexpr std::string_view name = "Concat";
+  static constexpr std::string_view required = "axis";
+  int64_t axis = 0;
+
+  void fields(auto&& visit) { visit("axis", axis); }
+  Type infer(const Operands& in) const;
+  std::optional<Dims> contents(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+/// Inputs: data, and indices along `axis`.
+struct Gather {
+  static constexpr std::string_view name = "Gather";
+  int64_t axis = 0;
+
+  void fields(auto&& visit) { visit("axis", axis); }
+  Type infer(const Operands& in) const;
+  std::optional<Dims> contents(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+/// Inputs: data, and the sizes of the parts unless `num_outputs` is given.
+struct Split {
+  static constexpr std::string_view name = "Split";
+  int64_t axis = 0;
+  std::optional<int64_t> num_outputs{};
+
+  void fields(auto&& visit) {
+    visit("axis", axis);
+    visit("num_outputs", num_outputs);
+  }
+  std::vector<Type> infer(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+/// Inputs: data, pads (all beginnings, then all ends; negative ones crop), and optionally a value and axes.
+struct Pad {
+  static constexpr std::string_view name = "Pad";
+  std::string mode = "constant";
+
+  void fields(auto&& visit) { visit("mode", mode); }
+  Type infer(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+}  // namespace qfuse::ops

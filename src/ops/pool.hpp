@@ -1,0 +1,53 @@
+#pragma once
+
+#include "graph/op.hpp"
+#include "ops/window.hpp"
+
+namespace qfuse::ops {
+
+/// Without the second output, the indices, which is all that `storage_order` is about.
+struct MaxPool {
+  static constexpr std::string_view name = "MaxPool";
+  Window window{};
+  int64_t ceil_mode = 0;
+  int64_t storage_order = 0;
+
+  void fields(auto&& visit) {
+    window.fields(visit);
+    visit("ceil_mode", ceil_mode);
+    visit("storage_order", storage_order);
+  }
+  Type infer(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+struct AveragePool {
+  static constexpr std::string_view name = "AveragePool";
+  Window window{};
+  int64_t ceil_mode = 0;
+  int64_t count_include_pad = 0;
+
+  void fields(auto&& visit) {
+    window.fields(visit);
+    visit("ceil_mode", ceil_mode);
+    visit("count_include_pad", count_include_pad);
+  }
+  Type infer(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+struct GlobalPool {
+  Type infer(const Operands& in) const;
+};
+
+struct GlobalAveragePool : GlobalPool {
+  static constexpr std::string_view name = "GlobalAveragePool";
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+struct GlobalMaxPool : GlobalPool {
+  static constexpr std::string_view name = "GlobalMaxPool";
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+}  // namespace qfuse::ops

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "graph/op.hpp"
+
+namespace qfuse::ops {
+
+// Both take data, a scale and an optional zero point. One scale is for the whole tensor; a list runs along `axis`.
+
+struct QuantizeLinear {
+  static constexpr std::string_view name = "QuantizeLinear";
+  int64_t axis = 1;
+  int64_t block_size = 0;
+  /// ONNX's code for the output's type, or 0 for that of the zero point, which is uint8 where there is none.
+  int64_t output_dtype = 0;
+  /// Concerns 8-bit floats only: integers always saturate.
+  int64_t saturate = 1;
+
+  void fields(auto&& visit) {
+    visit("axis", axis);
+    visit("block_size", block_size);
+    visit("output_dtype", output_dtype);
+    visit("saturate", saturate);
+  }
+  Type infer(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+struct DequantizeLinear {
+  static constexpr std::string_view name = "DequantizeLinear";
+  int64_t axis = 1;
+  int64_t block_size = 0;
+
+  void fields(auto&& visit) {
+    visit("axis", axis);
+    visit("block_size", block_size);
+  }
+  Type infer(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+}  // namespace qfuse::ops

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "graph/op.hpp"
+
+namespace qfuse::ops {
+
+/// Inputs: data, and optionally axes. Each reduction is defined in reduce.cpp by what it does with one group.
+template <class Kind>
+struct Reduce {
+  static constexpr std::string_view name = Kind::name;
+  int64_t keepdims = 1;
+  int64_t noop_with_empty_axes = 0;
+
+  void fields(auto&& visit) {
+    visit("keepdims", keepdims);
+    visit("noop_with_empty_axes", noop_with_empty_axes);
+  }
+  Type infer(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+namespace reduction {
+struct Mean {
+  static constexpr std::string_view name = "ReduceMean";
+};
+struct Sum {
+  static constexpr std::string_view name = "ReduceSum";
+};
+struct Max {
+  static constexpr std::string_view name = "ReduceMax";
+};
+struct Min {
+  static constexpr std::string_view name = "ReduceMin";
+};
+}  // namespace reduction
+
+using ReduceMean = Reduce<reduction::Mean>;
+using ReduceSum = Reduce<reduction::Sum>;
+using ReduceMax = Reduce<reduction::Max>;
+using ReduceMin = Reduce<reduction::Min>;
+
+}  // namespace qfuse::ops
