@@ -4,7 +4,7 @@ PYTHON ?= python3
 BUILD ?= build
 
 PROVISION := $(PYTHON) cmake/provision.py
-WITH_QFUSE := env QFUSE_BUILD="$(abspath $(BUILD))" PYTHONPATH="$(abspath $(BUILD))/python"
+WITH_QFUSE := env QFUSE_BUILD="$(abspath $(BUILD))" PYTHONPATH="$(abspath $(BUILD))/python:$(CURDIR)/examples"
 CXX_FILES = $(shell find $(wildcard cli cmake include python src tests) -name '*.cpp' -o -name '*.hpp' -o -name '*.h')
 
 .PHONY: build test test-cpp test-python demo benchmark networks lint format clean
@@ -25,7 +25,8 @@ test-cpp: build
 	@$(PROVISION) ctest --test-dir $(BUILD) --output-on-failure
 
 test-python: build
-	@$(PROVISION) --group dev $(WITH_QFUSE) python -m pytest $(ARGS)
+	@$(PROVISION) --group dev $(WITH_QFUSE) QFUSE_USER_PYTHON="$(shell command -v $(PYTHON))" \
+	  python -m pytest $(ARGS)
 
 demo: TARGET = qfuse
 demo: build
@@ -35,7 +36,8 @@ benchmark: build
 	@$(PROVISION) --group benchmark $(WITH_QFUSE) python benchmarks/compare.py $(ARGS)
 
 networks:
-	@$(PROVISION) --environment benchmarks/pytorch.yml python benchmarks/export_networks.py $(ARGS)
+	@$(PROVISION) --environment benchmarks/pytorch.yml --group export \
+	  python benchmarks/export_networks.py --output $(BUILD)/networks $(ARGS)
 
 lint: build
 	@$(PROVISION) clang-format --dry-run --Werror $(CXX_FILES)

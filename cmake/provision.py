@@ -104,15 +104,15 @@ def group_requirements(group: str) -> list[str]:
     return requirements
 
 
-def python_environment(group: str, toolchain: Path) -> Path:
-    """Installs one of pyproject.toml's dependency groups into a venv of the toolchain's Python."""
+def python_environment(group: str, base: Path, inherit: bool) -> Path:
+    """Installs one of pyproject.toml's dependency groups into a venv, which may inherit the packages of `base`."""
     requirements = group_requirements(group)
 
     def install(prefix: Path) -> None:
-        run(toolchain / "bin" / "python", "-m", "venv", prefix)
+        run(base / "bin" / "python", "-m", "venv", *(["--system-site-packages"] if inherit else []), prefix)
         pip_install(prefix / "bin" / "python", "--no-compile", *requirements)
 
-    return cached(group, [str(toolchain), *requirements], install)
+    return cached(group, [str(base), *requirements], install)
 
 
 def main() -> None:
@@ -127,7 +127,7 @@ def main() -> None:
     else:
         prefixes = [conda_environment("toolchain", ROOT / "environment.yml")]
     if options.group:
-        prefixes.insert(0, python_environment(options.group, prefixes[0]))
+        prefixes.insert(0, python_environment(options.group, prefixes[0], inherit=bool(options.environment)))
 
     if not options.command:
         print(prefixes[0])

@@ -1,0 +1,70 @@
+"""Objects that live in a process of their own, so that an engine can neither crash the benchmark nor slow another."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any, Self
+
+
+class WorkerError(Exception):
+    """The work raised an exception, or its process died."""
+
+
+def serve(connection: Connection) -> None:
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Standard output is for the report alone.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles it, and ends this process.
+    kept = None
+    while True:
+        try:
+            request, target, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            if request == "keep":
+                kept, result = target(*arguments), None
+            else:
+                result = getattr(kept, target)(*arguments)
+            connection.send((None, result))
+        except Exception as error:
+            connection.send((" ".join(f"{type(error).__name__}: {error}".split()), None))
+
+
+class Worker:
+    def __init__(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.connection, child_end = context.Pipe()
+        self.process = context.Process(target=serve, args=(child_end,))
+        self.process.start()
+        child_end.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.process.kill()
+        self.process.join()
+        self.connection.close()
+
+    def keep(self, function: Callable[..., object], *arguments: object) -> None:
+        """Calls `function` in the process, which keeps the result."""
+        self.request("keep", function, arguments)
+
+    def call(self, method: str, *arguments: object) -> Any:
+        """Calls a method of the kept object."""
+        return self.request("call", method, arguments)
+
+    def request(self, *message: object) -> Any:
+        try:
+            self.connection.send(message)
+            error, result = self.connection.recv()
+        except (EOFError, ConnectionError):
+            self.process.join()
+            status = self.process.exitcode or 0
+            cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            raise WorkerError(f"crashed with {cause}") from None
+        if error:
+            raise WorkerError(error)
+        return result
