@@ -3,7 +3,6 @@
 #include <exception>
 
 // GCC 14 calls this when an exception leaves a noexcept function; older releases of libstdc++ don't have it.
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
 extern "C" [[noreturn, gnu::visibility("default")]] void __cxa_call_terminate(void* exception) noexcept {
   // Catching it first lets the terminate handler say which exception it was.
   if (exception != nullptr) abi::__cxa_begin_catch(exception);
