@@ -59,6 +59,17 @@ bool Dim::has_formula() const {
   });
 }
 
+bool Dim::never_negative() const {
+  const auto atom_never_negative = [](const auto& atom) {
+    const auto* quotient = std::get_if<Quotient>(atom.get());
+    if (quotient) return quotient->dividend.never_negative() && quotient->divisor.never_negative();
+    return std::holds_alternative<Symbol>(*atom);
+  };
+  return constant_ >= 0 && std::ranges::all_of(terms_, [&](const Term& term) {
+           return term.coefficient > 0 && std::ranges::all_of(term.factors, atom_never_negative);
+         });
+}
+
 Dim Dim::substitute(const std::function<Dim(const Symbol&)>& size_of) const {
   Dim sum = constant_;
   for (const Term& term : terms_) {

@@ -35,6 +35,8 @@ class Dim {
   const Symbol* symbol() const;
   /// Whether the sizes of the graph's inputs determine it.
   bool has_formula() const;
+  /// Whether its form shows that it is zero or more for every input.
+  bool never_negative() const;
   Dim substitute(const std::function<Dim(const Symbol&)>& size_of) const;
 
   friend Dim operator+(const Dim& a, const Dim& b);

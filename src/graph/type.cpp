@@ -1,11 +1,6 @@
 #include "graph/type.hpp"
 
 namespace qfuse {
-namespace {
-
-constexpr int64_t longest_size_list = 64;
-
-}  // namespace
 
 std::string to_string(const Type& type) { return std::format("{}{}", type.dtype, bracketed(type.shape)); }
 

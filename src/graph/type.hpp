@@ -29,12 +29,15 @@ std::string to_string(const Type& type);
 /// Counts a negative axis from the end, and refuses one that is out of range.
 int64_t normalize_axis(int64_t axis, int64_t rank);
 
+/// Longer lists of integers are data, and type inference does not follow their elements.
+inline constexpr int64_t longest_size_list = 64;
+
 /// What is known of a value before the graph runs.
 struct Fact {
   Type type;
   /// Its elements, if it is a constant.
   Tensor constant{};
-  /// Its elements as sizes, if it is a short list of integers such as a shape.
+  /// Its elements as sizes, if it is a short list of integers such as a shape, or of booleans computed from one.
   std::optional<Dims> contents{};
 
   static Fact of(Tensor constant);
