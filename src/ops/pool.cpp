@@ -1,0 +1,91 @@
+#include "ops/pool.hpp"
+
+#include <limits>
+
+#include "ops/checks.hpp"
+#include "ops/reduce.hpp"
+#include "ops/window_walk.hpp"
+
+namespace qfuse::ops {
+namespace {
+
+Type pooled_type(const Type& image, const Window& window, int64_t ceil_mode) {
+  require(window.kernel_shape.has_value(), "the attribute kernel_shape is missing");
+  const Shape& kernel = *window.kernel_shape;
+  Dims shape = window.output_sizes(image.shape, kernel, ceil_mode != 0);
+  for (size_t i = 0; window.pads && i < window.pads->size(); ++i)
+    require((*window.pads)[i] < kernel[i % kernel.size()], "a pad of {} is not smaller than the window of {}",
+            (*window.pads)[i], kernel[i % kernel.size()]);
+  shape.insert(shape.begin(), {image.shape[0], image.shape[1]});
+  return image.with_shape(std::move(shape));
+}
+
+/// Sets each output element to `pool(channel, walk)`, with the walk at that element's position.
+template <class T, class Pool>
+void pool_windows(const Tensor& input, const Tensor& output, const Window& window, int64_t ceil_mode,
+                  const Pool& pool) {
+  WindowWalk walk(window.axes(input.shape(), *window.kernel_shape, ceil_mode != 0));
+  const int64_t input_size = walk.input_size();
+  const int64_t output_size = walk.output_size();
+  const std::span<T> channels = input.elements<T>();
+  const std::span<T> result = output.elements<T>();
+  for (int64_t position = 0; position < output_size; ++position) {
+    walk.move_to(position);
+    for (int64_t channel = 0; channel < output.size() / output_size; ++channel)
+      result[channel * output_size + position] = pool(&channels[channel * input_size], walk);
+  }
+}
+
+template <class T>
+T largest_tap(const T* channel, const WindowWalk& walk) {
+  T largest = std::numeric_limits<T>::lowest();
+  if (!walk.taps().empty()) largest = channel[walk.taps()[0].input];
+  for (const WindowWalk::Tap& tap : walk.taps()) largest = std::max(largest, channel[tap.input]);
+  return largest;
+}
+
+void reduce_spatial_axes(const auto& reduction, Tensors in, Tensors out) {
+  const AxisOrder axes = row_major(in[0].rank());
+  reduction.evaluate(std::array{in[0], Tensor::vector(AxisOrder(axes.begin() + 2, axes.end()))}, out);
+}
+
+}  // namespace
+
+Type MaxPool::infer(const Operands& in) const {
+  return pooled_type(is_8_bit_integer(in[0].dtype) ? in[0] : of_dtype(in, 0, DType::f32), window, ceil_mode);
+}
+
+void MaxPool::evaluate(Tensors in, Tensors out) const {
+  const auto pool = [&]<class T>(T) { pool_windows<T>(in[0], out[0], window, ceil_mode, largest_tap<T>); };
+  if (in[0].dtype() == DType::f32) return pool(float{});
+  in[0].dtype() == DType::u8 ? pool(uint8_t{}) : pool(int8_t{});
+}
+
+Type AveragePool::infer(const Operands& in) const {
+  return pooled_type(of_dtype(in, 0, DType::f32), window, ceil_mode);
+}
+
+void AveragePool::evaluate(Tensors in, Tensors out) const {
+  pool_windows<float>(in[0], out[0], window, ceil_mode, [&](const float* channel, const WindowWalk& walk) {
+    double sum = 0;
+    for (const WindowWalk::Tap& tap : walk.taps()) sum += channel[tap.input];
+    const double count = count_include_pad ? walk.padded_tap_count() : static_cast<double>(walk.taps().size());
+    return static_cast<float>(sum / std::max(count, 1.0));
+  });
+}
+
+Type GlobalPool::infer(const Operands& in) const {
+  Type type = of_dtype(in, 0, DType::f32);
+  require(type.rank() >= 3, "the input must have batch, channels and spatial axes, but is {}", type);
+  for (Dim& size : std::span(type.shape).subspan(2)) {
+    require(size != 0, "the image is empty");
+    size = 1;
+  }
+  return type;
+}
+
+void GlobalAveragePool::evaluate(Tensors in, Tensors out) const { reduce_spatial_axes(ReduceMean{}, in, out); }
+
+void GlobalMaxPool::evaluate(Tensors in, Tensors out) const { reduce_spatial_axes(ReduceMax{}, in, out); }
+
+}  // namespace qfuse::ops
