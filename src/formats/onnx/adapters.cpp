@@ -1,0 +1,148 @@
+#include "formats/onnx/adapters.hpp"
+
+#include "ops/element_type.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/registry.hpp"
+#include "ops/shape.hpp"
+
+namespace qfuse::onnx {
+namespace {
+
+const Type& data_type(const NodeDraft& node) {
+  require(!node.inputs.empty() && node.inputs[0], "input 0 is missing");
+  return node.inputs[0]->type;
+}
+
+Value* optional_input(const NodeDraft& node, size_t index) {
+  return index < node.inputs.size() ? node.inputs[index] : nullptr;
+}
+
+Value* add_helper(NodeDraft& node, Op op, Value* input) {
+  std::string name = std::format("{}/{}", node.name, op.name());
+  Node& helper = node.graph.add_node(std::move(op), {input}, std::move(name));
+  helper.origins = {node.name};
+  return helper.output();
+}
+
+void set_input(NodeDraft& node, size_t index, Tensor constant) {
+  if (index >= node.inputs.size()) node.inputs.resize(index + 1);
+  node.inputs[index] = node.graph.add_constant(std::move(constant));
+}
+
+void list_to_input(NodeDraft& node, std::string_view attribute, size_t index) {
+  if (const auto list = node.take<std::vector<int64_t>>(attribute)) set_input(node, index, Tensor::vector(*list));
+}
+
+/// The input has the data's element type.
+void float_to_input(NodeDraft& node, std::string_view attribute, size_t index) {
+  const Op cast = ops::Cast{ops::onnx_code(data_type(node).dtype)};
+  if (const auto number = node.take<float>(attribute))
+    set_input(node, index, cast.evaluate(std::array{Tensor::scalar(*number)})[0]);
+}
+
+void axes_to_input(NodeDraft& node) { list_to_input(node, "axes", 1); }
+
+void split_to_input(NodeDraft& node) { list_to_input(node, "split", 1); }
+
+void count_equal_parts(NodeDraft& node) {
+  if (!optional_input(node, 1)) node.attributes.push_back({"num_outputs", std::ssize(node.outputs)});
+}
+
+void clip_bounds_to_inputs(NodeDraft& node) {
+  float_to_input(node, "min", 1);
+  float_to_input(node, "max", 2);
+}
+
+void pads_to_inputs(NodeDraft& node) {
+  list_to_input(node, "pads", 1);
+  float_to_input(node, "value", 2);
+}
+
+void slice_bounds_to_inputs(NodeDraft& node) {
+  list_to_input(node, "starts", 1);
+  list_to_input(node, "ends", 2);
+  list_to_input(node, "axes", 3);
+}
+
+/// The old softmax runs over `axis` and all later axes together.
+void softmax_over_one_axis(NodeDraft& node) {
+  const Type& type = data_type(node);
+  const int64_t axis = normalize_axis(node.take<int64_t>("axis").value_or(1), type.rank());
+  const bool is_one_axis = product(std::span(type.shape).subspan(axis + 1)) == 1;
+  node.attributes.push_back({"axis", is_one_axis ? axis : 1});
+  if (is_one_axis) return;
+  Value* rows = add_helper(node, ops::Flatten{axis}, node.inputs[0]);
+  Value* normalized = add_helper(node, ops::make_op(node.op_type, node.attributes), rows);
+  node.inputs = {normalized, add_helper(node, ops::ShapeOf{}, node.inputs[0])};
+  node.op_type = "Reshape";
+  node.attributes.clear();
+}
+
+void batch_norm_for_inference(NodeDraft& node) {
+  // Before it had the attribute, asking for the running statistics meant training.
+  const bool has_statistics = std::ssize(node.outputs) - std::ranges::count(node.outputs, "") > 1;
+  require(node.take<int64_t>("training_mode").value_or(0) == 0 && !has_statistics, "training mode is not supported");
+  node.take<float>("momentum");
+  node.take<int64_t>("spatial");  // Where it matters, the parameters have shapes that the operator refuses.
+}
+
+void dropout_to_identity(NodeDraft& node) {
+  if (const Value* training = optional_input(node, 2))
+    require(training->constant && training->constant.to_vector<int64_t>() == Shape{0},
+            "training mode is not supported");
+  node.op_type = "Identity";
+  node.inputs.resize(1);
+  node.attributes.clear();
+}
+
+void drop_float8_options(NodeDraft& node) {
+  node.take<int64_t>("saturate");
+  node.take<std::string>("round_mode");
+}
+
+void require_float32(NodeDraft& node, std::string_view attribute) {
+  const int64_t code = node.take<int64_t>(attribute).value_or(0);
+  require(code == 0 || ops::dtype_from_onnx(code) == DType::f32, "{} other than float32 is not supported", attribute);
+}
+
+struct Adapter {
+  std::string_view op_type;
+  /// It applies to older opsets than this.
+  int64_t until;
+  void (*adapt)(NodeDraft&);
+};
+
+constexpr int64_t always = newest_opset + 1;
+
+// All that apply run, in this order.
+constexpr auto adapters = std::to_array<Adapter>({
+    {"BatchNormalization", always, batch_norm_for_inference},
+    {"Cast", always, drop_float8_options},
+    {"Clip", 11, clip_bounds_to_inputs},
+    {"DequantizeLinear", always, [](NodeDraft& node) { require_float32(node, "output_dtype"); }},
+    {"Dropout", always, dropout_to_identity},
+    {"LogSoftmax", 13, softmax_over_one_axis},
+    {"Pad", 11, pads_to_inputs},
+    {"QuantizeLinear", always, [](NodeDraft& node) { require_float32(node, "precision"); }},
+    {"ReduceMax", 18, axes_to_input},
+    {"ReduceMean", 18, axes_to_input},
+    {"ReduceMin", 18, axes_to_input},
+    {"ReduceSum", 13, axes_to_input},
+    {"Slice", 10, slice_bounds_to_inputs},
+    {"Softmax", 13, softmax_over_one_axis},
+    {"Split", 13, split_to_input},
+    {"Split", 18, count_equal_parts},
+    {"Squeeze", 13, axes_to_input},
+    {"Unsqueeze", 13, axes_to_input},
+});
+
+}  // namespace
+
+bool has_adapter(std::string_view op_type) { return std::ranges::count(adapters, op_type, &Adapter::op_type) > 0; }
+
+void adapt(NodeDraft& node, int64_t opset) {
+  for (const Adapter& adapter : adapters)
+    if (adapter.op_type == node.op_type && opset < adapter.until) adapter.adapt(node);
+}
+
+}  // namespace qfuse::onnx

@@ -1,0 +1,222 @@
+#include "formats/onnx/graph_reader.hpp"
+
+#include <unordered_map>
+
+#include "formats/onnx/adapters.hpp"
+#include "formats/onnx/dependencies.hpp"
+#include "formats/onnx/tensor_reader.hpp"
+#include "formats/onnx/unique_names.hpp"
+#include "ops/element_type.hpp"
+#include "ops/registry.hpp"
+
+namespace qfuse::onnx {
+namespace {
+
+/// Empty for the names that exporters give to any dynamic size.
+std::string_view size_name(const onnx_TensorShapeProto_Dimension* dimension) {
+  const std::string_view name = text(onnx_TensorShapeProto_Dimension_dim_param(dimension));
+  return name == "?" || name == "None" || name == "-1" ? "" : name;
+}
+
+Tensor constant_of(NodeDraft& node) {
+  require(node.attributes.size() == 1, "it must have one attribute, not {}", node.attributes.size());
+  if (const auto tensor = node.take<Tensor>("value")) return *tensor;
+  if (const auto number = node.take<float>("value_float")) return Tensor::scalar(*number);
+  if (const auto number = node.take<int64_t>("value_int")) return Tensor::scalar(*number);
+  if (const auto list = node.take<std::vector<float>>("value_floats")) return Tensor::vector(*list);
+  if (const auto list = node.take<std::vector<int64_t>>("value_ints")) return Tensor::vector(*list);
+  fail("the attribute {} is not supported", node.attributes[0].name);
+}
+
+class GraphReader {
+ public:
+  GraphReader(const onnx_GraphProto* proto, int64_t opset) : proto_(proto), opset_(opset) {
+    graph_.name = text(onnx_GraphProto_name(proto));
+    require(items(onnx_GraphProto_sparse_initializer, proto).empty(), "sparse initializers are not supported");
+    for (const auto* tensor : items(onnx_GraphProto_initializer, proto))
+      define(text(onnx_TensorProto_name(tensor)), {.initializer = tensor});
+  }
+
+  void add_declared_inputs() {
+    for (const auto* input : items(onnx_GraphProto_input, proto_)) {
+      const std::string_view name = text(onnx_ValueInfoProto_name(input));
+      if (const auto known = scope_.find(name); known != scope_.end() && known->second.initializer) continue;
+      Type type = in_context([&] { return std::format("the input '{}'", name); },
+                             [&] { return read_input_type(onnx_ValueInfoProto_type(input)); });
+      define(name, {graph_.add_input(std::string(name), std::move(type))});
+    }
+  }
+
+  Graph finish() && {
+    const auto nodes = items(onnx_GraphProto_node, proto_);
+    for (const auto* node : nodes) node_names_.reserve(text(onnx_NodeProto_name(node)));
+    for (const size_t position : running_order(nodes)) read_node(nodes[position], position);
+    for (const auto* output : items(onnx_GraphProto_output, proto_)) {
+      const std::string_view name = text(onnx_ValueInfoProto_name(output));
+      graph_.add_output(std::string(name), find(name));
+    }
+    require(!graph_.outputs().empty(), "the graph has no outputs");
+    return std::move(graph_);
+  }
+
+ private:
+  /// What a name stands for: a value, or an initializer that nothing has read yet, or an output that we do not make.
+  struct Definition {
+    Value* value = nullptr;
+    const onnx_TensorProto* initializer = nullptr;
+    const Node* maker = nullptr;
+  };
+
+  void define(std::string_view name, Definition definition) {
+    require(scope_.emplace(name, definition).second, "the value '{}' is defined twice", name);
+  }
+
+  Value* find(std::string_view name) {
+    const auto found = scope_.find(name);
+    if (found == scope_.end()) {
+      require(captures_.contains(name), "the value '{}' is never defined", name);
+      return captures_[name];
+    }
+    Definition& definition = found->second;
+    if (definition.maker) fail("'{}' is an optional output of {}, which is not supported", name, *definition.maker);
+    if (!definition.value)
+      definition.value = graph_.add_constant(in_context([&] { return std::format("the initializer '{}'", name); },
+                                                        [&] { return read_tensor(definition.initializer); }),
+                                             std::string(name));
+    return definition.value;
+  }
+
+  Dim next_input_symbol(int64_t axis, std::string_view name) const {
+    return Dim(Symbol{std::ssize(graph_.inputs()), axis, std::string(name)});
+  }
+
+  Type read_input_type(const onnx_TypeProto* proto) {
+    const onnx_TypeProto_Tensor* tensor = proto ? onnx_TypeProto_tensor_type(proto) : nullptr;
+    require(tensor != nullptr, "only tensors are supported");
+    const onnx_TensorShapeProto* shape = onnx_TypeProto_Tensor_shape(tensor);
+    require(shape != nullptr, "it has no shape, and inputs of unknown rank are not supported");
+    Type type{ops::dtype_from_onnx(onnx_TypeProto_Tensor_elem_type(tensor)), {}};
+    const auto dimensions = items(onnx_TensorShapeProto_dim, shape);
+    std::unordered_map<std::string_view, int64_t> uses;
+    for (const auto* dimension : dimensions) ++uses[size_name(dimension)];
+    for (const auto* dimension : dimensions) {
+      const int64_t size = onnx_TensorShapeProto_Dimension_dim_value(dimension);
+      const std::string_view name = size_name(dimension);
+      if (onnx_TensorShapeProto_Dimension_has_dim_value(dimension) && size >= 0)
+        type.shape.emplace_back(size);
+      else if (name.empty() || uses[name] > 1)
+        type.shape.push_back(next_input_symbol(type.rank(), name));
+      else
+        type.shape.push_back(named_sizes_.emplace(name, next_input_symbol(type.rank(), name)).first->second);
+    }
+    return type;
+  }
+
+  /// Makes a value of the enclosing graph available in this subgraph.
+  void capture(std::string_view name, const Value& outer) {
+    Type type = outer.type;
+    for (int64_t axis = 0; axis < type.rank(); ++axis)
+      if (!type.shape[axis].is_constant()) type.shape[axis] = next_input_symbol(axis, {});
+    Value* value =
+        outer.constant ? graph_.add_constant(outer.constant, outer.name) : graph_.add_input(outer.name, type);
+    value->origins = outer.origins;
+    captures_.emplace(name, value);
+  }
+
+  Subgraph read_subgraph(const onnx_GraphProto* proto, const std::vector<std::string_view>& captures) {
+    require(proto && items(onnx_GraphProto_input, proto).empty(), "it must be a graph without inputs");
+    GraphReader inner(proto, opset_);
+    for (const std::string_view name : captures) inner.capture(name, *find(name));
+    return std::make_shared<const Graph>(std::move(inner).finish());
+  }
+
+  decltype(Attribute::value) read_attribute(const onnx_AttributeProto* proto,
+                                            const std::vector<std::string_view>& captures) {
+    const auto list = [&](auto field) { return std::vector(items(field, proto).begin(), items(field, proto).end()); };
+    switch (onnx_AttributeProto_type(proto)) {
+      case onnx_AttributeProto_INT:
+        return onnx_AttributeProto_i(proto);
+      case onnx_AttributeProto_FLOAT:
+        return onnx_AttributeProto_f(proto);
+      case onnx_AttributeProto_STRING:
+        return std::string(text(onnx_AttributeProto_s(proto)));
+      case onnx_AttributeProto_INTS:
+        return list(onnx_AttributeProto_ints);
+      case onnx_AttributeProto_FLOATS:
+        return list(onnx_AttributeProto_floats);
+      case onnx_AttributeProto_TENSOR:
+        require(onnx_AttributeProto_has_t(proto), "it holds no tensor");
+        return read_tensor(onnx_AttributeProto_t(proto));
+      case onnx_AttributeProto_GRAPH:
+        return read_subgraph(onnx_AttributeProto_g(proto), captures);
+      default:
+        fail("its type is not supported");
+    }
+  }
+
+  void read_operands(const onnx_NodeProto* proto, NodeDraft& draft) {
+    for (const upb_StringView input : items(onnx_NodeProto_input, proto))
+      draft.inputs.push_back(input.size > 0 ? find(text(input)) : nullptr);
+    while (!draft.inputs.empty() && !draft.inputs.back()) draft.inputs.pop_back();
+    for (const upb_StringView output : items(onnx_NodeProto_output, proto)) draft.outputs.push_back(text(output));
+    const std::vector<std::string_view> captures = captured_names(proto);
+    for (const std::string_view name : captures)
+      if (Value* value = find(name); !value->constant) draft.inputs.push_back(value);
+    for (const auto* attribute : items(onnx_NodeProto_attribute, proto)) {
+      const std::string name(text(onnx_AttributeProto_name(attribute)));
+      draft.attributes.push_back({name, in_context([&] { return "the attribute " + name; },
+                                                   [&] { return read_attribute(attribute, captures); })});
+    }
+  }
+
+  void read_node(const onnx_NodeProto* proto, size_t position) {
+    const std::string op_type(text(onnx_NodeProto_op_type(proto)));
+    std::string name(text(onnx_NodeProto_name(proto)));
+    if (name.empty()) name = node_names_.take({}, std::format("{}_{}", op_type, position));
+    const auto in_node = [&](const auto& work) {
+      return in_context([&] { return std::format("node '{}' ({})", name, op_type); }, work);
+    };
+    NodeDraft draft{graph_, name, op_type};
+    in_node([&] { read_operands(proto, draft); });
+    const std::vector<std::string_view>& outputs = draft.outputs;
+    if (op_type == "Constant") {
+      Value* constant = graph_.add_constant(in_node([&] { return constant_of(draft); }));
+      constant->origins = {name};
+      if (!outputs.empty()) define_output(outputs[0], constant);
+      return;
+    }
+    Op op = in_node([&] {
+      adapt(draft, opset_);
+      return ops::make_op(draft.op_type, draft.attributes);
+    });
+    Node& node = graph_.add_node(std::move(op), std::move(draft.inputs), name);
+    node.origins = {name};
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].empty()) continue;
+      i < node.outputs.size() ? define_output(outputs[i], node.outputs[i]) : define(outputs[i], {.maker = &node});
+    }
+  }
+
+  void define_output(std::string_view name, Value* value) {
+    value->name = name;
+    define(name, {value});
+  }
+
+  const onnx_GraphProto* proto_;
+  int64_t opset_;
+  Graph graph_;
+  std::unordered_map<std::string_view, Definition> scope_;
+  std::unordered_map<std::string_view, Value*> captures_;  // A subgraph's own names hide these.
+  std::unordered_map<std::string_view, Dim> named_sizes_;
+  UniqueNames node_names_;
+};
+
+}  // namespace
+
+Graph read_graph(const onnx_GraphProto* proto, int64_t opset) {
+  GraphReader reader(proto, opset);
+  reader.add_declared_inputs();
+  return std::move(reader).finish();
+}
+
+}  // namespace qfuse::onnx

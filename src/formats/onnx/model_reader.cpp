@@ -1,0 +1,72 @@
+#include <set>
+#include <upb/mem/arena.hpp>
+
+#include "formats/onnx/adapters.hpp"
+#include "formats/onnx/dependencies.hpp"
+#include "formats/onnx/graph_reader.hpp"
+#include "formats/onnx/onnx.hpp"
+#include "ops/registry.hpp"
+
+namespace qfuse {
+namespace onnx {
+namespace {
+
+const onnx_ModelProto* parse(std::string_view bytes, upb_Arena* arena) {
+  require(!bytes.empty(), "the file is empty");
+  require(!bytes.starts_with("version https://git-lfs"),
+          "this is a Git LFS pointer, not the model: `git lfs pull` fetches that");
+  require(!bytes.starts_with("PK\3\4"), "this is not an ONNX model but a zip archive, such as a PyTorch checkpoint");
+  require(std::ssize(bytes) <= largest_model, "this is not an ONNX model, which cannot be larger than 2 GB");
+  const onnx_ModelProto* model =
+      onnx_ModelProto_parse_ex(bytes.data(), bytes.size(), nullptr, kUpb_DecodeOption_AliasString, arena);
+  if (model && onnx_ModelProto_has_graph(model)) return model;
+  constexpr char ir_version_tag = 0x08;  // Every exporter writes that field first.
+  require(bytes[0] == ir_version_tag, "this is not an ONNX model");
+  fail("the ONNX model is truncated or corrupt");
+}
+
+bool is_default_domain(upb_StringView domain) { return domain.size == 0 || text(domain) == "ai.onnx"; }
+
+int64_t opset_of(const onnx_ModelProto* model) {
+  for (const auto* import : items(onnx_ModelProto_opset_import, model)) {
+    if (!is_default_domain(onnx_OperatorSetIdProto_domain(import))) continue;
+    const int64_t opset = onnx_OperatorSetIdProto_version(import);
+    require(opset >= oldest_opset && opset <= newest_opset, "opset {} is not supported, only {} to {}", opset,
+            oldest_opset, newest_opset);
+    return opset;
+  }
+  fail("the ONNX model declares no opset, so it may be truncated");
+}
+
+void collect_unsupported(const onnx_GraphProto* graph, std::set<std::string>& names) {
+  for (const auto* node : items(onnx_GraphProto_node, graph)) {
+    const std::string_view op_type = text(onnx_NodeProto_op_type(node));
+    if (!is_default_domain(onnx_NodeProto_domain(node)))
+      names.insert(std::format("{}.{}", text(onnx_NodeProto_domain(node)), op_type));
+    else if (op_type != "Constant" && !ops::is_registered(op_type) && !has_adapter(op_type))
+      names.emplace(op_type);
+    for (const onnx_GraphProto* subgraph : subgraphs_of(node)) collect_unsupported(subgraph, names);
+  }
+}
+
+Graph read_model(std::string_view bytes) {
+  const upb::Arena arena;
+  const onnx_ModelProto* model = parse(bytes, arena.ptr());
+  std::set<std::string> unsupported;
+  collect_unsupported(onnx_ModelProto_graph(model), unsupported);
+  require(unsupported.empty(), "the model uses operators that are not supported: {}", join(unsupported));
+  Graph graph = read_graph(onnx_ModelProto_graph(model), opset_of(model));
+  for (const auto* entry : items(onnx_ModelProto_metadata_props, model))
+    graph.metadata.emplace(text(onnx_StringStringEntryProto_key(entry)),
+                           text(onnx_StringStringEntryProto_value(entry)));
+  return graph;
+}
+
+}  // namespace
+}  // namespace onnx
+
+Graph read_onnx(std::span<const std::byte> bytes) {
+  return onnx::read_model({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+}
+
+}  // namespace qfuse

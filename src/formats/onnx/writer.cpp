@@ -1,0 +1,218 @@
+#include <upb/mem/arena.hpp>
+
+#include "formats/onnx/onnx.hpp"
+#include "formats/onnx/proto.hpp"
+#include "formats/onnx/unique_names.hpp"
+#include "ops/element_type.hpp"
+#include "ops/registry.hpp"
+#include "ops/shape.hpp"
+
+namespace qfuse {
+namespace onnx {
+namespace {
+
+constexpr int64_t ir_version = 10;  // The one that came with the IR's opset.
+
+/// upb answers with null or false when memory runs out.
+template <class Result>
+Result made(Result result) {
+  require(static_cast<bool>(result), "out of memory while writing the model");
+  return result;
+}
+
+/// The name in the file of each value of a graph, by id.
+using ValueNames = std::vector<std::string>;
+
+class ModelWriter {
+ public:
+  std::string write(const Graph& graph) {
+    onnx_ModelProto* model = made(onnx_ModelProto_new(arena()));
+    onnx_ModelProto_set_ir_version(model, ir_version);
+    onnx_ModelProto_set_producer_name(model, keep("qfuse"));
+    onnx_ModelProto_set_producer_version(model, keep(QFUSE_VERSION));
+    onnx_OperatorSetIdProto* opset = made(onnx_ModelProto_add_opset_import(model, arena()));
+    onnx_OperatorSetIdProto_set_domain(opset, keep(""));
+    onnx_OperatorSetIdProto_set_version(opset, ops::opset);
+    for (const auto& [key, value] : graph.metadata) {
+      onnx_StringStringEntryProto* entry = made(onnx_ModelProto_add_metadata_props(model, arena()));
+      onnx_StringStringEntryProto_set_key(entry, keep(key));
+      onnx_StringStringEntryProto_set_value(entry, keep(value));
+    }
+    write_main_graph(graph, made(onnx_ModelProto_mutable_graph(model, arena())));
+    require_fits(tensor_bytes_);
+    size_t size = 0;
+    const char* bytes = made(onnx_ModelProto_serialize(model, arena(), &size));
+    require_fits(static_cast<int64_t>(size));
+    return {bytes, size};
+  }
+
+ private:
+  static void require_fits(int64_t bytes) {
+    require(bytes <= largest_model, "the model takes {} bytes, and ONNX files over 2 GB are not supported yet", bytes);
+  }
+
+  upb_Arena* arena() const { return arena_.ptr(); }
+
+  upb_StringView keep(std::string_view string) const {
+    auto* copy = static_cast<char*>(made(upb_Arena_Malloc(arena(), string.size() + 1)));
+    std::ranges::copy(string, copy);
+    return upb_StringView_FromDataAndSize(copy, string.size());
+  }
+
+  void reserve_names(const Graph& graph) {
+    for (int64_t id = 0; id < graph.value_count(); ++id) value_names_.reserve(graph.value(id)->name);
+    for (const Graph::Output& output : graph.outputs()) value_names_.reserve(output.name);
+    for (const Node& node : graph.nodes()) node_names_.reserve(node.name);
+  }
+
+  /// Callers know the inputs and outputs by name, so those names come first and never change.
+  void write_main_graph(const Graph& graph, onnx_GraphProto* proto) {
+    reserve_names(graph);
+    std::map<std::string, const Value*> interface;
+    const auto claim = [&](const std::string& name, const Value* value) {
+      if (name.empty()) return value_names_.take(name);
+      const auto [entry, is_new] = interface.emplace(name, value);
+      require(entry->second == value, "two of the inputs and outputs are named '{}'", name);
+      return is_new ? value_names_.take(name) : name;
+    };
+    ValueNames names(graph.value_count());
+    for (const Value* input : graph.inputs()) {
+      names[input->id] = claim(input->name, input);
+      write_value_info(names[input->id], input->type, made(onnx_GraphProto_add_input(proto, arena())));
+    }
+    std::vector<std::string> output_names;
+    for (const Graph::Output& output : graph.outputs()) output_names.push_back(claim(output.name, output.value));
+    write_body(graph, std::move(names), output_names, proto);
+  }
+
+  /// In a file, a subgraph has no inputs for what it captures, and uses the outer names.
+  void write_subgraph(const Graph& graph, std::span<const std::string> node_inputs, onnx_GraphProto* proto) {
+    reserve_names(graph);
+    ValueNames names(graph.value_count());
+    const std::span<const std::string> captures = node_inputs.last(graph.inputs().size());
+    for (size_t i = 0; i < captures.size(); ++i) names[graph.inputs()[i]->id] = captures[i];
+    std::vector<std::string> output_names;
+    for (const Graph::Output& output : graph.outputs()) output_names.push_back(value_names_.take(output.name));
+    write_body(graph, std::move(names), output_names, proto);
+  }
+
+  void write_body(const Graph& graph, ValueNames names, const std::vector<std::string>& output_names,
+                  onnx_GraphProto* proto) {
+    onnx_GraphProto_set_name(proto, keep(graph.name.empty() ? "graph" : graph.name));
+    for (size_t i = 0; i < output_names.size(); ++i) {
+      const Value* value = graph.outputs()[i].value;
+      if (value->producer && names[value->id].empty()) names[value->id] = output_names[i];
+    }
+    const auto name_of = [&](const Value* value) -> std::string {
+      if (!value) return {};
+      std::string& name = names[value->id];
+      if (!name.empty()) return name;
+      name = value_names_.take(value->name, value->producer ? value->producer->name + "_output" : "constant");
+      if (!value->producer) write_tensor(name, value->constant, made(onnx_GraphProto_add_initializer(proto, arena())));
+      return name;
+    };
+    const auto names_of = [&](const std::vector<Value*>& values) {
+      std::vector<std::string> list;
+      std::ranges::transform(values, std::back_inserter(list), name_of);
+      return list;
+    };
+    for (const Node& node : graph.nodes()) {
+      require(ops::is_registered(node.op), "{} is not one of ONNX's operators, so it cannot be written", node);
+      const std::vector<std::string> inputs = names_of(node.inputs);
+      write_node(node.op, node.name, inputs, names_of(node.outputs), proto);
+    }
+
+    // An output that goes by another name, as an input, a constant or an earlier output, needs a node to rename it.
+    std::unordered_set<std::string_view> written;
+    for (size_t i = 0; const std::string& name : output_names) {
+      const Value* value = graph.outputs()[i++].value;
+      if (written.insert(name).second && name_of(value) != name)
+        write_node(ops::Identity{}, {}, {name_of(value)}, {name}, proto);
+      write_value_info(name, value->type, made(onnx_GraphProto_add_output(proto, arena())));
+    }
+  }
+
+  void write_node(const Op& op, const std::string& name, const std::vector<std::string>& inputs,
+                  const std::vector<std::string>& outputs, onnx_GraphProto* graph) {
+    onnx_NodeProto* proto = made(onnx_GraphProto_add_node(graph, arena()));
+    onnx_NodeProto_set_op_type(proto, keep(op.name()));
+    onnx_NodeProto_set_name(proto, keep(node_names_.take(name, std::string(op.name()))));
+    size_t own_inputs = inputs.size();
+    for (const Attribute& attribute : op.attributes()) {
+      if (const auto* subgraph = std::get_if<Subgraph>(&attribute.value))
+        own_inputs = inputs.size() - (*subgraph)->inputs().size();
+      write_attribute(attribute, inputs, made(onnx_NodeProto_add_attribute(proto, arena())));
+    }
+    for (size_t i = 0; i < own_inputs; ++i) made(onnx_NodeProto_add_input(proto, keep(inputs[i]), arena()));
+    for (const std::string& output : outputs) made(onnx_NodeProto_add_output(proto, keep(output), arena()));
+  }
+
+  void write_attribute(const Attribute& attribute, std::span<const std::string> node_inputs,
+                       onnx_AttributeProto* proto) {
+    const auto write_value = [&]<class T>(const T& value) {
+      if constexpr (std::is_same_v<T, int64_t>) {
+        onnx_AttributeProto_set_i(proto, value);
+        return onnx_AttributeProto_INT;
+      } else if constexpr (std::is_same_v<T, float>) {
+        onnx_AttributeProto_set_f(proto, value);
+        return onnx_AttributeProto_FLOAT;
+      } else if constexpr (std::is_same_v<T, std::string>) {
+        onnx_AttributeProto_set_s(proto, keep(value));
+        return onnx_AttributeProto_STRING;
+      } else if constexpr (std::is_same_v<T, std::vector<int64_t>>) {
+        for (const int64_t element : value) made(onnx_AttributeProto_add_ints(proto, element, arena()));
+        return onnx_AttributeProto_INTS;
+      } else if constexpr (std::is_same_v<T, std::vector<float>>) {
+        for (const float element : value) made(onnx_AttributeProto_add_floats(proto, element, arena()));
+        return onnx_AttributeProto_FLOATS;
+      } else if constexpr (std::is_same_v<T, Tensor>) {
+        write_tensor(attribute.name, value, made(onnx_AttributeProto_mutable_t(proto, arena())));
+        return onnx_AttributeProto_TENSOR;
+      } else {
+        write_subgraph(*value, node_inputs, made(onnx_AttributeProto_mutable_g(proto, arena())));
+        return onnx_AttributeProto_GRAPH;
+      }
+    };
+    onnx_AttributeProto_set_name(proto, keep(attribute.name));
+    onnx_AttributeProto_set_type(proto, std::visit(write_value, attribute.value));
+  }
+
+  /// Points at the elements, which the graph keeps alive until the model is serialized.
+  void write_tensor(std::string_view name, const Tensor& tensor, onnx_TensorProto* proto) {
+    require(static_cast<bool>(tensor), "the value '{}' is never made", name);
+    onnx_TensorProto_set_name(proto, keep(name));
+    onnx_TensorProto_set_data_type(proto, static_cast<int32_t>(ops::onnx_code(tensor.dtype())));
+    for (const int64_t size : tensor.shape()) made(onnx_TensorProto_add_dims(proto, size, arena()));
+    onnx_TensorProto_set_raw_data(
+        proto, upb_StringView_FromDataAndSize(reinterpret_cast<const char*>(tensor.data()), tensor.byte_size()));
+    tensor_bytes_ += tensor.byte_size();
+  }
+
+  void write_value_info(std::string_view name, const Type& type, onnx_ValueInfoProto* proto) const {
+    onnx_ValueInfoProto_set_name(proto, keep(name));
+    onnx_TypeProto_Tensor* tensor =
+        made(onnx_TypeProto_mutable_tensor_type(made(onnx_ValueInfoProto_mutable_type(proto, arena())), arena()));
+    onnx_TypeProto_Tensor_set_elem_type(tensor, static_cast<int32_t>(ops::onnx_code(type.dtype)));
+    onnx_TensorShapeProto* shape = made(onnx_TypeProto_Tensor_mutable_shape(tensor, arena()));
+    for (const Dim& size : type.shape) {
+      onnx_TensorShapeProto_Dimension* dimension = made(onnx_TensorShapeProto_add_dim(shape, arena()));
+      if (size.is_constant())
+        onnx_TensorShapeProto_Dimension_set_dim_value(dimension, size.value());
+      else if (size.symbol() && !size.symbol()->name.empty())
+        onnx_TensorShapeProto_Dimension_set_dim_param(dimension, keep(size.symbol()->name));
+    }
+  }
+
+  upb::Arena arena_;
+  // Shared with the subgraphs, which may not reuse an outer name.
+  UniqueNames value_names_;
+  UniqueNames node_names_;
+  int64_t tensor_bytes_ = 0;
+};
+
+}  // namespace
+}  // namespace onnx
+
+std::string write_onnx(const Graph& graph) { return onnx::ModelWriter().write(graph); }
+
+}  // namespace qfuse
