@@ -9,6 +9,7 @@
 #include "ops/pool.hpp"
 #include "ops/quantization.hpp"
 #include "ops/reduce.hpp"
+#include "ops/resize.hpp"
 #include "ops/shape.hpp"
 
 namespace qfuse::ops {
@@ -70,8 +71,8 @@ constexpr const auto& entries =
                 DequantizeLinear, Div, Equal, Erf, Exp, Expand, Flatten, Floor, Gather, Gemm, GlobalAveragePool,
                 GlobalMaxPool, Greater, HardSigmoid, HardSwish, Identity, If, LRN, LeakyRelu, Less, Log, LogSoftmax,
                 MatMul, Max, MaxPool, Min, Mul, Neg, Not, PRelu, Pad, Pow, QuantizeLinear, Reciprocal, ReduceMax,
-                ReduceMean, ReduceMin, ReduceSum, Relu, Reshape, ShapeOf, Sigmoid, Size, Slice, Softmax, Split, Sqrt,
-                Squeeze, Sub, Sum, Tanh, Transpose, Unsqueeze, Where>;
+                ReduceMean, ReduceMin, ReduceSum, Relu, Reshape, Resize, ShapeOf, Sigmoid, Size, Slice, Softmax, Split,
+                Sqrt, Squeeze, Sub, Sum, Tanh, Transpose, Unsqueeze, Where>;
 
 const Entry* find_entry(std::string_view name) {
   const auto* entry = std::ranges::find(entries, name, &Entry::name);
