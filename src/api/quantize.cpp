@@ -1,0 +1,99 @@
+#include "api/quantize.hpp"
+
+#include "api/boundary.hpp"
+#include "api/data.hpp"
+#include "api/timing.hpp"
+#include "formats/onnx/onnx.hpp"
+
+namespace qfuse {
+namespace {
+
+SampleStream stream_of(SampleReader reader) {
+  const auto shared = std::make_shared<SampleReader>(std::move(reader));
+  const auto next = [shared]() -> std::optional<Sample> {
+    std::optional<Batch> batch = shared->next();
+    return batch ? std::optional(std::move(batch->inputs)) : std::nullopt;
+  };
+  return {next, shared->batch_count()};
+}
+
+/// Iterating over a stack of samples gives them without their batch axis.
+void add_missing_batch_axes(SampleStream& stream, const Model& model) {
+  if (!batch_axis(model.inputs())) return;
+  stream.next = [next = std::move(stream.next), &model] {
+    std::optional<Sample> sample = next();
+    for (size_t i = 0; sample && i < std::min(sample->size(), model.inputs().size()); ++i) {
+      Tensor& tensor = (*sample)[i];
+      if (tensor.rank() + 1 != model.inputs()[i].type.rank()) continue;
+      Shape shape = tensor.shape();
+      shape.insert(shape.begin(), 1);
+      tensor = tensor.reshaped(std::move(shape));
+    }
+    return sample;
+  };
+}
+
+/// Times the two in turns, so that a busy machine slows both alike.
+void measure_speed(const Model& original, const Model& int8, Tensors sample, const Progress& progress,
+                   QuantizeReport& report) {
+  constexpr int64_t turns = 4;
+  constexpr double seconds_per_turn = 0.04;
+  const auto take_turn = [&](const Model& model, std::vector<double>& times) {
+    const Stopwatch turn;
+    model.run(sample);  // Brings its weights back into the caches.
+    do times.push_back(seconds_of([&] { model.run(sample); }));
+    while (turn.seconds() < seconds_per_turn);
+  };
+  std::vector<double> float_times;
+  std::vector<double> int8_times;
+  for (int64_t turn = 1; turn <= turns; ++turn) {
+    take_turn(original, float_times);
+    take_turn(int8, int8_times);
+    if (progress) progress("Timing", turn, turns);
+  }
+  report.float_ms = 1000 * quantile(float_times, 0.5);
+  report.int8_ms = 1000 * quantile(int8_times, 0.5);
+}
+
+QuantizedModel quantize_and_measure(const Model& model, SampleStream samples, QuantizeOptions options,
+                                    const ImageOptions& image_options) {
+  const Progress progress = options.progress;
+  options.threads = model.threads();
+  add_missing_batch_axes(samples, model);
+  if (options.validate) add_missing_batch_axes(*options.validate, model);
+  Quantized quantized = quantize_graph(model.graph(), std::move(samples), std::move(options));
+  image_options.store_in(quantized.graph.metadata);
+
+  // Through its bytes, so that what is timed and returned is what a later load gives.
+  const std::string onnx = write_onnx(quantized.graph);
+  QuantizedModel result{Model::load(std::as_bytes(std::span(onnx)), model.options()), {std::move(quantized.report)}};
+  result.report.float_bytes = model.file_size();
+  result.report.int8_bytes = result.model.file_size();
+  measure_speed(model, result.model, quantized.sample, progress, result.report);
+  return result;
+}
+
+}  // namespace
+
+QuantizedModel quantize(const Model& model, SampleStream samples, QuantizeOptions options) {
+  return with_plain_errors(
+      [&] { return quantize_and_measure(model, std::move(samples), std::move(options), model.image_options()); });
+}
+
+QuantizedModel quantize(const Model& model, const DataSet& calibration,
+                        const std::vector<std::filesystem::path>& validation, QuantizeOptions options) {
+  return with_plain_errors([&] {
+    const ImageOptions image_options = image_options_for(model, calibration);
+    // Arrays never use the options, but a later run on images will.
+    if (!image_options.empty()) {
+      require(model.inputs().size() == 1, "image options do not apply to a model with {} inputs",
+              model.inputs().size());
+      const Preprocessor trial(ImageSettings(image_options), model.inputs()[0].type);
+    }
+    SampleStream samples = stream_of(open_samples(model, calibration));
+    if (!validation.empty()) options.validate = stream_of(open_samples(model, {validation, image_options}));
+    return quantize_and_measure(model, std::move(samples), std::move(options), image_options);
+  });
+}
+
+}  // namespace qfuse

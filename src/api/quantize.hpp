@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "api/model.hpp"
+#include "formats/samples/sample_reader.hpp"
+#include "quantize/quantize.hpp"
+
+namespace qfuse {
+
+/// The quantizer's report, and what the result gains on this machine. None of it goes into the model's file.
+struct QuantizeReport : Report {
+  int64_t float_bytes = 0;
+  int64_t int8_bytes = 0;
+  /// The median time of one run on one of the samples.
+  double float_ms = 0;
+  double int8_ms = 0;
+
+  double speedup() const { return float_ms / int8_ms; }
+};
+
+struct QuantizedModel {
+  Model model;
+  QuantizeReport report;
+};
+
+/// The result has the load options of `model`, whose threads also do the work. A sample may lack the batch axis.
+QuantizedModel quantize(const Model& model, SampleStream samples, QuantizeOptions options = {});
+
+/// The same for samples on disk. The result stores the image options of `calibration`, or else keeps those of `model`.
+/// They apply to `validation` too.
+QuantizedModel quantize(const Model& model, const DataSet& calibration,
+                        const std::vector<std::filesystem::path>& validation, QuantizeOptions options = {});
+
+}  // namespace qfuse
