@@ -1,0 +1,85 @@
+#include <nlohmann/json.hpp>
+
+#include "output.hpp"
+#include "terminal.hpp"
+
+namespace qfuse {
+
+using Json = nlohmann::ordered_json;
+
+// nlohmann_json finds these through the namespace of their types.
+
+void to_json(Json& json, DType dtype) { json = to_string(dtype); }
+void to_json(Json& json, const Dim& size) { json = size.is_constant() ? Json(size.value()) : Json(to_string(size)); }
+
+void to_json(Json& json, const Port& port) {
+  json = {{"name", port.name}, {"dtype", port.type.dtype}, {"shape", port.type.shape}};
+}
+
+void to_json(Json& json, const Prediction::Class& entry) {
+  json = {{"class", entry.index}, {"name", entry.name}, {"score", entry.score}};
+}
+
+#define QFUSE_JSON_FIELDS NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE
+QFUSE_JSON_FIELDS(OutputError, name, snr_db, snr_limit_db, score_shift, score_shift_limit, top1_agreement)
+QFUSE_JSON_FIELDS(FloatLayer, node, reason, share)
+QFUSE_JSON_FIELDS(QuantizeReport, int8_share, int8_layers, calibration_samples, checked_samples, outputs, float_layers,
+                  notes, float_bytes, int8_bytes, float_ms, int8_ms)
+QFUSE_JSON_FIELDS(OutputSummary, name, dtype, shape, min, max, mean)
+QFUSE_JSON_FIELDS(Prediction, source, top)
+QFUSE_JSON_FIELDS(RunResult, samples, outputs, predictions)
+QFUSE_JSON_FIELDS(StepInfo, op, kernel, dtype, nodes, macs, fusions, output)
+NLOHMANN_DEFINE_DERIVED_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(TimedStep, StepInfo, ms)
+QFUSE_JSON_FIELDS(Latency, min, p50, p90, p99, max, mean)
+QFUSE_JSON_FIELDS(Benchmark, inputs, threads, isa, runs, latency_ms, samples_per_second, load_ms, first_run_ms,
+                  peak_memory_bytes, macs, gmacs, peak_gmacs, steps)
+QFUSE_JSON_FIELDS(Accuracy, top1, top5)
+QFUSE_JSON_FIELDS(OutputDifference, name, snr_db, max_difference)
+QFUSE_JSON_FIELDS(LayerDifference, value, node, snr_db)
+QFUSE_JSON_FIELDS(Comparison, outputs, top1_agreement, first_difference, layers)
+QFUSE_JSON_FIELDS(Declined, fusion, node, reason)
+QFUSE_JSON_FIELDS(Inspection, inputs, outputs, operators, file_bytes, image_options, steps, declined, dot)
+
+}  // namespace qfuse
+
+namespace qfuse::cli {
+namespace {
+
+/// Numbers that are not finite become null, and bytes that are not UTF-8 the replacement character. The text is
+/// ASCII, which keeps every control character escaped.
+void print_object(const Arguments& arguments, const Json& fields, const Json& more = Json::object()) {
+  Json object = {{"model", arguments.model.string()}};
+  object.update(more);
+  object.update(fields);
+  print_verbatim(object.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n");
+}
+
+}  // namespace
+
+void print_json(const Arguments& arguments, const QuantizeReport& report) {
+  print_object(arguments, report, {{"output", arguments.output.string()}, {"speedup", report.speedup()}});
+}
+
+void print_json(const Arguments& arguments, const RunResult& result) { print_object(arguments, result); }
+
+void print_json(const Arguments& arguments, const Benchmark& benchmark) {
+  print_object(arguments, benchmark, {{"share_of_peak", benchmark.share_of_peak()}});
+}
+
+void print_json(const Arguments& arguments, const Evaluation& evaluation) {
+  const auto accuracy_of = [&](size_t model) {
+    return evaluation.accuracy.empty() ? Json{{"top1", nullptr}, {"top5", nullptr}} : Json(evaluation.accuracy[model]);
+  };
+  Json fields = accuracy_of(0);
+  if (evaluation.comparison) {
+    fields["other"] = {{"model", arguments.other_model.string()}};
+    fields["other"].update(accuracy_of(1));
+    fields["comparison"] = *evaluation.comparison;
+  }
+  fields["notes"] = evaluation.notes;
+  print_object(arguments, fields, {{"samples", evaluation.samples}});
+}
+
+void print_json(const Arguments& arguments, const Inspection& inspection) { print_object(arguments, inspection); }
+
+}  // namespace qfuse::cli

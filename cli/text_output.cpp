@@ -1,0 +1,203 @@
+#include <algorithm>
+#include <cmath>
+
+#include "output.hpp"
+#include "terminal.hpp"
+
+namespace qfuse::cli {
+namespace {
+
+std::string percent(double share) { return std::format("{:.1f}%", 100 * share); }
+std::string decibels(double snr) { return snr == INFINITY ? "exact" : std::format("{:.1f} dB", snr); }
+std::string milliseconds(double ms) { return std::format("{:.{}f} ms", ms, ms < 1 ? 3 : ms < 100 ? 2 : 0); }
+
+std::string counted(int64_t count, std::string_view noun) {
+  return std::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+/// "11.7 M" with a suffix of "", "11.7 MB" with "B".
+std::string with_prefix(int64_t amount, std::string_view suffix) {
+  for (const auto& [unit, prefix] : {std::pair{1e9, "G"}, {1e6, "M"}, {1e3, "k"}})
+    if (amount >= unit) return std::format("{:.1f} {}{}", amount / unit, prefix, suffix);
+  return std::format("{} {}", amount, suffix);
+}
+
+void print_section(std::string_view title, const Table& table) {
+  print_line();
+  print_line(title);
+  table.print();
+}
+
+void print_notes(const std::vector<std::string>& notes) {
+  if (!notes.empty()) print_line();
+  for (const std::string& note : notes) print("Note: {}", note);
+}
+
+Table port_table(std::span<const Port> ports) {
+  Table table("ll");
+  for (const Port& port : ports) table.add({port.name, to_string(port.type)});
+  return table;
+}
+
+std::string node_summary(const StepInfo& step) {
+  if (step.nodes.size() <= 1) return join(step.nodes);
+  return std::format("{} and {} more", step.nodes[0], step.nodes.size() - 1);
+}
+
+std::string describe(const OutputError& error) {
+  std::string text = std::format("signal to noise {}", decibels(error.snr_db));
+  if (std::isfinite(error.snr_limit_db)) text += std::format(" (at least {:.0f})", error.snr_limit_db);
+  if (error.score_shift) text += std::format(", score shift {:.3f}", *error.score_shift);
+  if (error.score_shift && std::isfinite(error.score_shift_limit))
+    text += std::format(" (at most {:.3f})", error.score_shift_limit);
+  if (error.top1_agreement) text += std::format(", same top class {}", percent(*error.top1_agreement));
+  return text;
+}
+
+void print_profile(std::span<const TimedStep> steps) {
+  double total = 0;
+  for (const TimedStep& step : steps) total += step.ms;
+  Table table("rrrlllll");
+  table.add({"ms", "share", "GMAC/s", "op", "type", "kernel", "output", "nodes"});
+  for (const TimedStep& step : steps)
+    table.add({std::format("{:.3f}", step.ms), percent(step.ms / total),
+               step.macs > 0 ? std::format("{:.0f}", step.macs / step.ms / 1e6) : "", step.op, step.dtype, step.kernel,
+               step.output, node_summary(step)});
+  print_section("Steps", table);
+}
+
+void print_layers(const Comparison& comparison) {
+  constexpr size_t most_shown = 5;
+  const std::vector<LayerDifference>& layers = comparison.layers;
+  print_line();
+  if (layers.empty()) return print_line("The models have no inner values of the same name to compare.");
+  if (!comparison.first_difference)
+    return print("They agree on all {} that both have.", counted(layers.size(), "inner value"));
+  print("They part at {}, with {}.", comparison.first_difference->node, decibels(comparison.first_difference->snr_db));
+
+  // Noise powers add, so their growth shows which layer adds the most, which a fall in decibels does not.
+  const auto noise = [&](size_t i) { return std::min(std::pow(10, -layers[i].snr_db / 10), 1e30); };
+  std::vector<std::pair<double, size_t>> growth;
+  for (size_t i = 1; i < layers.size(); ++i)
+    if (noise(i) > noise(i - 1)) growth.emplace_back(noise(i) - noise(i - 1), i);
+  if (growth.empty()) return;
+  std::ranges::sort(growth, std::greater{});
+  growth.resize(std::min(growth.size(), most_shown));
+  Table table("lrlr");
+  for (const auto& [added, i] : growth)
+    table.add({layers[i].node, decibels(layers[i - 1].snr_db), "->", decibels(layers[i].snr_db)});
+  print_section("Where the error grows most", table);
+}
+
+void print_plan(std::span<const StepInfo> steps, std::span<const Declined> declined) {
+  Table table("rlllrlll");
+  table.add({"", "op", "type", "kernel", "multiply-adds", "output", "nodes", "fusions"});
+  int64_t number = 0;
+  for (const StepInfo& step : steps)
+    table.add({std::to_string(++number), step.op, step.dtype, step.kernel,
+               step.macs > 0 ? with_prefix(step.macs, "") : "", step.output, node_summary(step), join(step.fusions)});
+  print_section("Plan", table);
+
+  Table reasons("lll");
+  for (const Declined& fusion : declined) reasons.add({fusion.fusion, fusion.node, fusion.reason});
+  if (!declined.empty()) print_section("Declined fusions", reasons);
+}
+
+}  // namespace
+
+void print_text(const Arguments& arguments, const QuantizeReport& report) {
+  print("Wrote {}, calibrated on {}", arguments.output.string(), counted(report.calibration_samples, "sample"));
+  Table summary("ll");
+  summary.add({"INT8", std::format("{} of the multiply-adds, in {}", percent(report.int8_share),
+                                   counted(report.int8_layers, "layer"))});
+  summary.add({"Size", with_prefix(report.float_bytes, "B") + " -> " + with_prefix(report.int8_bytes, "B")});
+  summary.add({"Time", std::format("{} -> {}, a speed-up of {:.2f}x", milliseconds(report.float_ms),
+                                   milliseconds(report.int8_ms), report.speedup())});
+  summary.print();
+
+  Table errors("ll");
+  for (const OutputError& error : report.outputs) errors.add({error.name, describe(error)});
+  print_section(std::format("Error against float, on {}",
+                            counted(report.checked_samples,
+                                    arguments.validation.empty() ? "held-back sample" : "validation sample")),
+                errors);
+
+  Table layers("lrl");
+  for (const FloatLayer& layer : report.float_layers) layers.add({layer.node, percent(layer.share), layer.reason});
+  print_section(report.float_layers.empty() ? "No layer stayed float." : "Stayed float", layers);
+  print_notes(report.notes);
+}
+
+void print_text(const Arguments& arguments, const RunResult& result) {
+  for (const Prediction& prediction : result.predictions) {
+    print_line(prediction.source);
+    Table table("rrl");
+    for (const Prediction::Class& entry : prediction.top)
+      table.add({percent(entry.score), std::to_string(entry.index), entry.name});
+    table.print();
+  }
+  if (result.predictions.empty()) {
+    print("Outputs for {}", counted(result.samples, "sample"));
+    Table table("lll");
+    for (const OutputSummary& output : result.outputs)
+      table.add({output.name, to_string(Type{output.dtype, to_dims(output.shape)}),
+                 output.min <= output.max
+                     ? std::format("from {:.4g} to {:.4g}, mean {:.4g}", output.min, output.max, output.mean)
+                     : ""});
+    table.print();
+  }
+  if (!arguments.output.empty()) print("Wrote {}", arguments.output.string());
+}
+
+void print_text(const Arguments& arguments, const Benchmark& benchmark) {
+  const Latency& latency = benchmark.latency_ms;
+  print("{}, {} on {} ({})", arguments.model.string(), counted(benchmark.runs, "run"),
+        counted(benchmark.threads, "thread"), benchmark.isa);
+  Table table("ll");
+  for (const Port& input : benchmark.inputs) table.add({"Input", std::format("{} {}", input.name, input.type)});
+  table.add({"Latency", std::format("median {}, p90 {}, p99 {}, best {}", milliseconds(latency.p50),
+                                    milliseconds(latency.p90), milliseconds(latency.p99), milliseconds(latency.min))});
+  table.add({"Throughput", std::format("{:.1f} samples/s", benchmark.samples_per_second)});
+  table.add({"Compute", std::format("{:.0f} GMAC/s, {} of this machine's INT8 peak of {:.0f}", benchmark.gmacs,
+                                    percent(benchmark.share_of_peak()), benchmark.peak_gmacs)});
+  table.add({"Load", std::format("{}, and {} for the first run", milliseconds(benchmark.load_ms),
+                                 milliseconds(benchmark.first_run_ms))});
+  table.add({"Memory", with_prefix(benchmark.peak_memory_bytes, "B") + " at the peak"});
+  table.print();
+  if (!benchmark.steps.empty()) print_profile(benchmark.steps);
+}
+
+void print_text(const Arguments& arguments, const Evaluation& evaluation) {
+  print("Evaluated on {}", counted(evaluation.samples, "sample"));
+  Table accuracy("lll");
+  for (size_t i = 0; i < evaluation.accuracy.size(); ++i)
+    accuracy.add({(i == 0 ? arguments.model : arguments.other_model).string(),
+                  std::format("top-1 {:.2f}%", 100 * evaluation.accuracy[i].top1),
+                  std::format("top-5 {:.2f}%", 100 * evaluation.accuracy[i].top5)});
+  accuracy.print();
+  if (const std::optional<Comparison>& comparison = evaluation.comparison) {
+    Table outputs("ll");
+    for (const OutputDifference& output : comparison->outputs)
+      outputs.add({output.name, std::format("signal to noise {}, largest difference {:.3g}", decibels(output.snr_db),
+                                            output.max_difference)});
+    print_section(std::format("{} against {}", arguments.other_model.string(), arguments.model.string()), outputs);
+    if (comparison->top1_agreement)
+      print("  Same top class on {} of the samples", percent(*comparison->top1_agreement));
+    print_layers(*comparison);
+  }
+  print_notes(evaluation.notes);
+}
+
+void print_text(const Arguments& arguments, const Inspection& inspection) {
+  if (inspection.dot) return print_verbatim(*inspection.dot);
+  print("{}, {}", arguments.model.string(), with_prefix(inspection.file_bytes, "B"));
+  if (!inspection.image_options.empty()) print("Images: {}", inspection.image_options);
+  print_section("Inputs", port_table(inspection.inputs));
+  print_section("Outputs", port_table(inspection.outputs));
+  Table operators("lr");
+  for (const auto& [name, count] : inspection.operators) operators.add({name, std::to_string(count)});
+  print_section("Operators", operators);
+  if (inspection.steps) print_plan(*inspection.steps, inspection.declined);
+}
+
+}  // namespace qfuse::cli
