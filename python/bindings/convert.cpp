@@ -1,0 +1,119 @@
+#include "convert.hpp"
+
+#include <nanobind/ndarray.h>
+
+#include <optional>
+
+namespace qfuse::python {
+namespace {
+
+/// The type that a buffer's `struct` format stands for, if it is a number in this machine's byte order.
+std::optional<DType> dtype_of_buffer(const Py_buffer& buffer) {
+  std::string_view format = buffer.format ? buffer.format : "B";
+  if (format.find_first_of("@=<") == 0) format.remove_prefix(1);
+  const auto pick = [&](std::string_view codes, std::initializer_list<DType> dtypes) -> std::optional<DType> {
+    if (format.size() == 1 && codes.find(format) != std::string_view::npos)
+      for (const DType dtype : dtypes)
+        if (size_of(dtype) == buffer.itemsize) return dtype;
+    return std::nullopt;
+  };
+  using enum DType;
+  for (const auto& dtype : {pick("efd", {f16, f32, f64}), pick("bhilq", {i8, i16, i32, i64}),
+                            pick("BHILQ", {u8, u16, u32, u64}), pick("?", {boolean})})
+    if (dtype) return dtype;
+  return std::nullopt;
+}
+
+/// The elements of `array`, if a tensor can use them where they are.
+std::shared_ptr<Py_buffer> usable_buffer(nb::handle array) {
+  auto buffer = std::shared_ptr<Py_buffer>(new Py_buffer{}, [](Py_buffer* held) {
+    PyBuffer_Release(held);
+    delete held;
+  });
+  if (PyObject_GetBuffer(array.ptr(), buffer.get(), PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
+    PyErr_Clear();
+    return nullptr;
+  }
+  const bool usable = dtype_of_buffer(*buffer) && reinterpret_cast<intptr_t>(buffer->buf) % buffer->itemsize == 0;
+  return usable ? buffer : nullptr;
+}
+
+nb::dlpack::dtype to_dlpack(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  require(dtype != DType::bf16, "NumPy has no type for {}", dtype);
+  const Code code = is_float(dtype)           ? Code::Float
+                    : dtype == DType::boolean ? Code::Bool
+                    : dtype >= DType::u8      ? Code::UInt
+                                              : Code::Int;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+nb::object checked(PyObject* result) {
+  if (!result) nb::raise_python_error();
+  return nb::steal(result);
+}
+
+bool is_mapping(nb::handle object) {
+  return PyDict_Check(object.ptr()) || (PyObject_CheckBuffer(object.ptr()) == 0 && nb::hasattr(object, "items"));
+}
+
+}  // namespace
+
+nb::str to_python(std::string_view text) {
+  return nb::borrow<nb::str>(checked(PyUnicode_DecodeUTF8(text.data(), text.size(), "surrogateescape")));
+}
+
+nb::tuple to_python(const std::vector<std::string>& texts) {
+  nb::list list;
+  for (const std::string& text : texts) list.append(to_python(text));
+  return nb::tuple(list);
+}
+
+std::string to_text(nb::handle text) {
+  if (!PyUnicode_Check(text.ptr())) fail("expected a name, not {}", std::string_view(nb::repr(text).c_str()));
+  const auto bytes = nb::borrow<nb::bytes>(checked(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape")));
+  return {bytes.c_str(), bytes.size()};
+}
+
+std::vector<std::string> to_texts(nb::handle texts) {
+  if (PyUnicode_Check(texts.ptr())) return {to_text(texts)};
+  std::vector<std::string> result;
+  for (const nb::handle text : texts) result.push_back(to_text(text));
+  return result;
+}
+
+nb::object to_python(Tensor tensor) {
+  const nb::dlpack::dtype dtype = to_dlpack(tensor.dtype());
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  std::byte* elements = tensor.data();
+  const nb::capsule owner(new Tensor(std::move(tensor)),
+                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  return nb::ndarray<nb::numpy>(elements, shape.size(), shape.data(), owner, nullptr, dtype).cast();
+}
+
+Feeds::Feeds(const Model& model, nb::handle inputs) {
+  const std::vector<Port>& ports = model.inputs();
+  if (!is_mapping(inputs)) {
+    if (ports.size() != 1)
+      fail("the model has {} inputs, so it takes a dict with the keys: {}", ports.size(),
+           join(ports, ", ", &Port::name));
+    tensors_.push_back(borrow(inputs, ports[0].name));
+    return;
+  }
+  NamedTensors named;
+  for (const nb::handle item : inputs.attr("items")()) {
+    const std::string name = to_text(item[0]);
+    named.emplace_back(name, borrow(item[1], name));
+  }
+  tensors_ = model.in_input_order(named);
+}
+
+Tensor Feeds::borrow(nb::handle array, std::string_view name) {
+  std::shared_ptr<Py_buffer> buffer = usable_buffer(array);
+  if (!buffer) buffer = usable_buffer(nb::module_::import_("qfuse._arrays").attr("plain_copy")(array, to_python(name)));
+  require(buffer != nullptr, "the input '{}' has a type of element that is not supported", name);
+  buffers_.push_back(buffer);
+  return Tensor::borrow(*dtype_of_buffer(*buffer), {buffer->shape, buffer->shape + buffer->ndim}, buffer->buf);
+}
+
+}  // namespace qfuse::python

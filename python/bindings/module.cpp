@@ -1,0 +1,174 @@
+// The native half of the package. It speaks in plain tuples and dicts; python/qfuse gives them names and types.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+
+#include "api/printable.hpp"
+#include "api/quantize.hpp"
+#include "convert.hpp"
+
+namespace qfuse::python {
+namespace {
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+/// Carries a Python exception through the API, which would turn a std::exception into Error.
+struct PythonException {
+  std::exception_ptr exception;
+};
+
+template <class Work>
+auto call_back(const Work& work) {
+  const nb::gil_scoped_acquire held;
+  try {
+    if (PyErr_CheckSignals() != 0) nb::raise_python_error();
+    return work();
+  } catch (const nb::python_error&) {
+    throw PythonException{std::current_exception()};
+  }
+}
+
+template <class Items, class Convert>
+nb::list list_of(const Items& items, const Convert& convert) {
+  nb::list list;
+  for (const auto& item : items) list.append(convert(item));
+  return list;
+}
+
+nb::tuple describe_port(const Port& port) {
+  const auto size = [](const Dim& dim) -> nb::object {
+    if (dim.is_constant()) return nb::int_(dim.value());
+    return to_python(to_string(dim));
+  };
+  return nb::make_tuple(to_python(port.name), to_python(to_string(port.type.dtype)),
+                        nb::tuple(list_of(port.type.shape, size)));
+}
+
+nb::tuple describe_step(const StepInfo& step) {
+  return nb::make_tuple(to_python(step.op), to_python(step.kernel), to_python(step.dtype), to_python(step.nodes),
+                        step.macs, to_python(step.fusions), to_python(step.output));
+}
+
+nb::dict describe_report(const QuantizeReport& report) {
+  nb::dict fields;
+  fields["int8_share"] = report.int8_share;
+  fields["int8_layers"] = report.int8_layers;
+  fields["calibration_samples"] = report.calibration_samples;
+  fields["checked_samples"] = report.checked_samples;
+  fields["outputs"] = list_of(report.outputs, [](const OutputError& error) {
+    return nb::make_tuple(to_python(error.name), error.snr_db, error.snr_limit_db, error.score_shift,
+                          error.score_shift_limit, error.top1_agreement);
+  });
+  fields["float_layers"] = list_of(report.float_layers, [](const FloatLayer& layer) {
+    return nb::make_tuple(to_python(layer.node), to_python(layer.reason), layer.share);
+  });
+  fields["notes"] = to_python(report.notes);
+  fields["float_bytes"] = report.float_bytes;
+  fields["int8_bytes"] = report.int8_bytes;
+  fields["float_ms"] = report.float_ms;
+  fields["int8_ms"] = report.int8_ms;
+  return fields;
+}
+
+Model load(nb::handle source, int threads, nb::handle precision, nb::handle disable) {
+  const LoadOptions options{threads, to_text(precision), to_texts(disable)};
+  if (nb::bytes onnx; nb::try_cast(source, onnx)) {
+    const std::span bytes(static_cast<const std::byte*>(onnx.data()), onnx.size());
+    return without_gil([&] { return Model::load(bytes, options); });
+  }
+  std::filesystem::path path;
+  require(nb::try_cast(source, path), "a model is a path or the bytes of an ONNX file, not {}",
+          std::string_view(Py_TYPE(source.ptr())->tp_name));
+  return without_gil([&] { return Model::load(path, options); });
+}
+
+nb::dict run(const Model& model, nb::handle inputs) {
+  const Feeds feeds(model, inputs);
+  std::vector<Tensor> outputs = without_gil([&] { return model.run(feeds.tensors()); });
+  nb::dict named;
+  for (size_t i = 0; i < outputs.size(); ++i)
+    named[to_python(model.outputs()[i].name)] = to_python(std::move(outputs[i]));
+  return named;
+}
+
+nb::list plan(const Model& model, nb::handle inputs) {
+  const Feeds feeds(model, inputs);
+  return list_of(without_gil([&] { return model.plan(feeds.tensors()); }), describe_step);
+}
+
+/// The stream holds no reference to `iterator`, because it is copied and destroyed without the GIL.
+SampleStream stream_of(const Model& model, nb::handle iterator, std::optional<int64_t> count) {
+  const auto next = [&model, iterator]() -> std::optional<Sample> {
+    const nb::object item = nb::steal(PyIter_Next(iterator.ptr()));
+    if (PyErr_Occurred()) nb::raise_python_error();
+    if (!item.is_valid()) return std::nullopt;
+    const Feeds feeds(model, item);
+    Sample sample = feeds.tensors();
+    for (Tensor& tensor : sample) tensor = tensor.clone();  // A generator may refill its buffer.
+    return sample;
+  };
+  return {[next] { return call_back(next); }, count};
+}
+
+nb::tuple quantize_samples(const Model& model, nb::handle samples, std::optional<int64_t> count, double tolerance,
+                           nb::handle keep_float, nb::handle validate) {
+  QuantizeOptions options{.tolerance = tolerance, .keep_float = to_texts(keep_float)};
+  if (!validate.is_none()) options.validate = stream_of(model, validate, std::nullopt);
+  options.progress = [](std::string_view, int64_t, std::optional<int64_t>) { call_back([] {}); };  // For Ctrl-C.
+  try {
+    const QuantizedModel result =
+        without_gil([&] { return quantize(model, stream_of(model, samples, count), options); });
+    return nb::make_tuple(result.model, describe_report(result.report));
+  } catch (const PythonException& carried) {
+    std::rethrow_exception(carried.exception);
+  }
+}
+
+void define_error(nb::module_& module) {
+  PyObject* type = PyErr_NewExceptionWithDoc(
+      "qfuse.Error", "Every refusal. The message names the file, node or input, and the cause.", nullptr, nullptr);
+  module.attr("Error") = nb::handle(type);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& exception, void* error_type) {
+        try {
+          std::rethrow_exception(exception);
+        } catch (const Error& error) {
+          PyErr_SetString(static_cast<PyObject*>(error_type), printable(error.what()).c_str());
+        }
+      },
+      type);
+}
+
+void define_module(nb::module_& module) {
+  using namespace nb::literals;
+  module.attr("__version__") = QFUSE_VERSION;
+  define_error(module);
+  nb::class_<Model>(module, "Model")
+      .def("inputs", [](const Model& model) { return list_of(model.inputs(), describe_port); })
+      .def("outputs", [](const Model& model) { return list_of(model.outputs(), describe_port); })
+      .def("threads", &Model::threads)
+      .def("run", run, "inputs"_a.none())
+      .def("plan", plan, "inputs"_a.none())
+      .def("save", &Model::save, "path"_a, nb::call_guard<nb::gil_scoped_release>());
+  module.def("load", load, "source"_a.none(), "threads"_a, "precision"_a.none(), "disable"_a);
+  module.def("quantize", quantize_samples, "model"_a, "samples"_a, "count"_a.none(), "tolerance"_a, "keep_float"_a,
+             "validate"_a.none());
+  module.def("fusions", [] {
+    nb::dict summaries;
+    for (const FusionInfo& fusion : fusions()) summaries[to_python(fusion.name)] = to_python(fusion.summary);
+    return summaries;
+  });
+}
+
+}  // namespace
+}  // namespace qfuse::python
+
+NB_MODULE(_core, module) {
+  nanobind::set_leak_warnings(false);  // A model that a daemon thread still holds at exit is no leak.
+  qfuse::python::define_module(module);
+}
