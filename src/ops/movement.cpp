@@ -42,7 +42,8 @@ std::vector<Padding> padding_of(const Dims& pads, const std::vector<int64_t>& ax
 
 /// The elements of an axis that negative pads leave.
 Range kept_range(const Padding& padding, int64_t size) {
-  return {std::max<int64_t>(0, (padding.before * -1).value()), size + std::min<int64_t>(0, padding.after.value())};
+  const int64_t begin = -std::clamp<int64_t>(padding.before.value(), -size, 0);
+  return {begin, size + std::clamp<int64_t>(padding.after.value(), begin - size, 0)};
 }
 
 /// Which of `size` elements the padding repeats at `position`, which is counted from the first of them.
@@ -163,7 +164,6 @@ Type Pad::infer(const Operands& in) const {
     const Dim size = std::exchange(type.shape[axis], type.shape[axis] + padding.before + padding.after);
     if (!all_constant({size, padding.before, padding.after})) continue;
     const Range kept = kept_range(padding, size.value());
-    require(kept.begin <= kept.end, "the pads crop more than the {} elements of axis {}", size, axis);
     require(fills || kept.size() > 0 || type.shape[axis] == 0, "axis {} is empty, so it has nothing to repeat", axis);
   }
   return type;

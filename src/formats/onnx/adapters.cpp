@@ -64,6 +64,23 @@ void slice_bounds_to_inputs(NodeDraft& node) {
   list_to_input(node, "axes", 3);
 }
 
+/// The first Resize has scales as its second input, and no choice of coordinates.
+void spell_out_resize(NodeDraft& node) {
+  Value* scales = optional_input(node, 1);
+  require(scales && scales->constant, "the scales must be a constant");
+  // Its nearest neighbour rounds down on an axis that grows, and up on one that shrinks.
+  const std::vector<float> factors = scales->constant.to_vector<float>();
+  const bool shrinks = std::ranges::any_of(factors, [](float factor) { return factor < 1; });
+  const bool grows = std::ranges::any_of(factors, [](float factor) { return factor > 1; });
+  const std::string mode = node.take<std::string>("mode").value_or("nearest");
+  require(mode != "nearest" || !shrinks || !grows,
+          "growing one axis and shrinking another is not supported at opset 10");
+  node.inputs = {node.inputs[0], nullptr, scales};
+  node.attributes.push_back({"mode", mode});
+  node.attributes.push_back({"coordinate_transformation_mode", std::string("asymmetric")});
+  node.attributes.push_back({"nearest_mode", std::string(shrinks ? "ceil" : "floor")});
+}
+
 /// The old softmax runs over `axis` and all later axes together.
 void softmax_over_one_axis(NodeDraft& node) {
   const Type& type = data_type(node);
@@ -128,6 +145,7 @@ constexpr auto adapters = std::to_array<Adapter>({
     {"ReduceMean", 18, axes_to_input},
     {"ReduceMin", 18, axes_to_input},
     {"ReduceSum", 13, axes_to_input},
+    {"Resize", 11, spell_out_resize},
     {"Slice", 10, slice_bounds_to_inputs},
     {"Softmax", 13, softmax_over_one_axis},
     {"Split", 13, split_to_input},

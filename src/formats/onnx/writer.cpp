@@ -4,6 +4,7 @@
 #include "formats/onnx/proto.hpp"
 #include "formats/onnx/unique_names.hpp"
 #include "ops/element_type.hpp"
+#include "ops/pool.hpp"
 #include "ops/registry.hpp"
 #include "ops/shape.hpp"
 
@@ -18,6 +19,20 @@ template <class Result>
 Result made(Result result) {
   require(static_cast<bool>(result), "out of memory while writing the model");
   return result;
+}
+
+/// Whether rounding up can give a window that starts in the trailing pad. Engines drop that window, but ONNX's shape
+/// inference counts it until opset 22, and its checker then rejects the true sizes.
+template <class Pool>
+bool may_drop_a_window(const Pool* pool) {
+  if (!pool || !pool->ceil_mode) return false;
+  const ops::Window& window = pool->window;
+  const Shape& kernel = *window.kernel_shape;
+  for (size_t axis = 0; axis < kernel.size(); ++axis) {
+    const int64_t pad = window.pads ? (*window.pads)[kernel.size() + axis] : 0;
+    if (pad + (window.strides ? (*window.strides)[axis] : 1) > kernel[axis]) return true;
+  }
+  return false;
 }
 
 /// The name in the file of each value of a graph, by id.
@@ -118,6 +133,8 @@ class ModelWriter {
     };
     for (const Node& node : graph.nodes()) {
       require(ops::is_registered(node.op), "{} is not one of ONNX's operators, so it cannot be written", node);
+      if (may_drop_a_window(node.op.as<ops::MaxPool>()) || may_drop_a_window(node.op.as<ops::AveragePool>()))
+        declares_fixed_sizes_ = false;
       const std::vector<std::string> inputs = names_of(node.inputs);
       write_node(node.op, node.name, inputs, names_of(node.outputs), proto);
     }
@@ -196,7 +213,7 @@ class ModelWriter {
     onnx_TensorShapeProto* shape = made(onnx_TypeProto_Tensor_mutable_shape(tensor, arena()));
     for (const Dim& size : type.shape) {
       onnx_TensorShapeProto_Dimension* dimension = made(onnx_TensorShapeProto_add_dim(shape, arena()));
-      if (size.is_constant())
+      if (size.is_constant() && declares_fixed_sizes_)
         onnx_TensorShapeProto_Dimension_set_dim_value(dimension, size.value());
       else if (size.symbol() && !size.symbol()->name.empty())
         onnx_TensorShapeProto_Dimension_set_dim_param(dimension, keep(size.symbol()->name));
@@ -208,6 +225,7 @@ class ModelWriter {
   UniqueNames value_names_;
   UniqueNames node_names_;
   int64_t tensor_bytes_ = 0;
+  bool declares_fixed_sizes_ = true;  // The inputs are written before anything can turn it off.
 };
 
 }  // namespace
