@@ -35,6 +35,8 @@ struct Node {
   std::vector<Value*> inputs;
   std::vector<Value*> outputs{};
   Origins origins{};
+  /// The fusions that made it.
+  std::vector<std::string> fusions{};
   std::list<Node>::iterator position{};
 
   Value* input(size_t index) const { return index < inputs.size() ? inputs[index] : nullptr; }

@@ -17,6 +17,14 @@ Fact Fact::of(Tensor constant) {
   return fact;
 }
 
+Tensor Fact::contents_as_tensor() const {
+  if (!contents || !all_constant(*contents)) return {};
+  const Shape sizes = to_shape(*contents);
+  return with_type(type.dtype, [&]<class T>(T) {
+    return Tensor::of(to_shape(type.shape), std::vector<T>(sizes.begin(), sizes.end()));
+  });
+}
+
 const Fact& Operands::fact(int64_t index) const {
   require(has(index), "input {} is missing", index);
   return *facts_[index];

@@ -41,6 +41,8 @@ struct Fact {
   std::optional<Dims> contents{};
 
   static Fact of(Tensor constant);
+  /// Its contents, if they are all numbers; else an empty handle.
+  Tensor contents_as_tensor() const;
 };
 
 /// The inputs of a node, as type inference sees them. An optional input that was left out is null.

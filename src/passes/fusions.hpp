@@ -8,6 +8,25 @@
 
 namespace qfuse {
 
+namespace fusion {
+inline constexpr std::string_view conv_pad = "conv-pad";
+inline constexpr std::string_view conv_batch_norm = "conv-batch-norm";
+inline constexpr std::string_view conv_activation = "conv-activation";
+inline constexpr std::string_view conv_add = "conv-add";
+inline constexpr std::string_view add_in_place = "add-in-place";
+inline constexpr std::string_view silu = "silu";
+inline constexpr std::string_view pointwise_chain = "pointwise-chain";
+inline constexpr std::string_view fold_requantize = "fold-requantize";
+inline constexpr std::string_view fold_dequantize = "fold-dequantize";
+inline constexpr std::string_view int8_reshape = "int8-reshape";
+inline constexpr std::string_view int8_pool = "int8-pool";
+inline constexpr std::string_view int8_concat = "int8-concat";
+inline constexpr std::string_view reshape_view = "reshape-view";
+inline constexpr std::string_view concat_in_place = "concat-in-place";
+/// Only ever declined: it has no switch, since a file's Q/DQ pairs ask for it.
+inline constexpr std::string_view int8_layer = "int8-layer";
+}  // namespace fusion
+
 struct FusionInfo {
   std::string_view name;
   std::string_view summary;

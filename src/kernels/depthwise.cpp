@@ -1,0 +1,114 @@
+#include "kernels/depthwise.hpp"
+
+#include <array>
+
+#include "base/thread_pool.hpp"
+#include "kernels/depthwise_row.hpp"
+
+namespace qfuse::kernels {
+namespace {
+
+constexpr int64_t macs_per_thread = 20'000;
+/// Longer rows are cut into parts, whose inputs stay in the first cache while all blocks of channels pass over them.
+constexpr int64_t part_bytes = 8 << 10;
+constexpr int64_t min_part_pixels = 28;
+
+class Depthwise final : public Int8Layer {
+ public:
+  Depthwise(const Int8Weights& weights, Epilogue epilogue, Isa isa, PageHeap& heap)
+      : isa_(isa),
+        kernel_(depthwise_kernel(isa)),
+        finish_(finish_block_for(isa)),
+        epilogue_(std::move(epilogue)),
+        channels_(weights.outputs),
+        lanes_(round_up(channels_, kernel_.block())) {
+    padding_.fill(static_cast<uint8_t>(weights.zero_point));
+    std::vector<int64_t> channel_of_lane(lanes_);
+    for (int64_t lane = 0; lane < lanes_; ++lane) channel_of_lane[lane] = kernel_.channel_of(lane);
+    if (!epilogue_.has_addend()) requantizer_ = Requantizer::fold(epilogue_, channel_of_lane, heap);
+    pack(weights, channel_of_lane, heap);
+  }
+
+  std::string kernel_name() const override { return std::format("depthwise:{}", isa_); }
+
+  Kernel plan(const Geometry& geometry, int64_t /*input_stride*/, int thread_limit) const override {
+    const int64_t macs = geometry.output_pixels() * channels_ * geometry.y.kernel * geometry.x.kernel;
+    const int threads = threads_for(macs, macs_per_thread, thread_limit);
+    const int64_t parts =
+        ceil_div(geometry.x.output, std::max(min_part_pixels, part_bytes / (channels_ * geometry.x.stride)));
+    return [this, geometry, threads, parts](const Buffers& buffers) {
+      parallel_ranges(geometry.batch * geometry.y.output * parts, threads, [&](Range range) {
+        for (int64_t index = range.begin; index < range.end; ++index)
+          convolve(geometry, buffers, index / parts, split_evenly(geometry.x.output, parts, index % parts));
+      });
+    };
+  }
+
+ private:
+  void pack(const Int8Weights& weights, std::span<const int64_t> channel_of_lane, PageHeap& heap) {
+    const int64_t block = kernel_.block();
+    const int64_t groups = ceil_div(weights.height, kernel_.taps);
+    const int64_t bits = 32 / kernel_.taps;
+    start_ = heap.take<int32_t>(lanes_);
+    weights_ = heap.take<int32_t>(lanes_ * weights.width * groups);
+    for (int64_t lane = 0; lane < lanes_; ++lane) {
+      const int64_t channel = channel_of_lane[lane];
+      if (channel >= channels_) continue;
+      start_[lane] = weights.start_of(channel);
+      for (int64_t y = 0; y < weights.height; ++y)
+        for (int64_t x = 0; x < weights.width; ++x) {
+          const int64_t field = weights.values[(channel * weights.height + y) * weights.width + x] & ((1 << bits) - 1);
+          weights_[((lane / block * weights.width + x) * groups + y / kernel_.taps) * block + lane % block] |=
+              static_cast<int32_t>(field << (y % kernel_.taps * bits));
+        }
+    }
+  }
+
+  void convolve(const Geometry& geometry, const Buffers& buffers, int64_t row, Range columns) const {
+    const auto& [batch, y, x] = geometry;
+    const int64_t sum_bytes = requantizer_ ? 0 : columns.size() * lanes_ * 4;
+    std::byte* scratch = thread_scratch(sum_bytes + y.kernel * static_cast<int64_t>(sizeof(void*)));
+    auto* inputs = reinterpret_cast<const uint8_t**>(scratch + sum_bytes);
+    const auto* image = reinterpret_cast<const uint8_t*>(buffers.input.data) +
+                        row / y.output * y.input * x.input * buffers.input.stride;
+    for (int64_t tap = 0; tap < y.kernel; ++tap) {
+      const int64_t source = y.source(row % y.output, tap);
+      inputs[tap] = source >= 0 && source < y.input ? image + source * x.input * buffers.input.stride : nullptr;
+    }
+
+    const Range pixels{row * x.output + columns.begin, row * x.output + columns.end};
+    DepthwiseRow part{inputs,
+                      y.kernel,
+                      buffers.input.stride,
+                      x,
+                      padding_.data(),
+                      weights_.data(),
+                      start_.data(),
+                      Sink::at(requantizer_, buffers, pixels.begin, {0, channels_})};
+    part.x.output = columns.size();
+    part.x.pad_begin -= columns.begin * x.stride;
+    part.sink.sums = {reinterpret_cast<int32_t*>(scratch), lanes_};
+    kernel_.convolve(part);
+    if (!requantizer_)
+      finish_(epilogue_, {.data = scratch, .stride = lanes_, .rows = pixels, .channels = {0, channels_}}, buffers);
+  }
+
+  Isa isa_;
+  DepthwiseKernel kernel_;
+  FinishBlock finish_;
+  Epilogue epilogue_;
+  int64_t channels_;
+  int64_t lanes_;
+  std::array<uint8_t, cache_line> padding_{};
+  std::optional<Requantizer> requantizer_;
+  std::span<int32_t> start_;
+  std::span<int32_t> weights_;
+};
+
+}  // namespace
+
+std::unique_ptr<Int8Layer> pack_depthwise(const Int8Weights& weights, Epilogue epilogue, Isa isa, PageHeap& heap) {
+  return std::make_unique<Depthwise>(weights, std::move(epilogue), isa, heap);
+}
+
+}  // namespace qfuse::kernels

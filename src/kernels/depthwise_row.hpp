@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/cpu.hpp"
+#include "base/window_axis.hpp"
+#include "kernels/requantizer.hpp"
+
+namespace qfuse::kernels {
+
+/// One row of a depthwise convolution's output, or a part of one.
+struct DepthwiseRow {
+  /// For each row of the window, its input row; null in the padding.
+  const uint8_t* const* inputs = nullptr;
+  int64_t height = 0;
+  int64_t input_stride = 0;
+  WindowAxis x{};
+  /// A vector's worth of the input's zero point.
+  const uint8_t* padding = nullptr;
+  /// [block][x][group of rows][lane], each a lane's taps.
+  const int32_t* weights = nullptr;
+  const int32_t* start = nullptr;
+  /// Takes no addend.
+  Sink sink{};
+};
+
+/// The kernel interleaves the window's rows, so that one dot product does `taps` taps of a channel. That spreads a
+/// block of channels over `taps` vectors in an order that the requantizer's packs happen to undo.
+struct DepthwiseKernel {
+  int64_t lanes = 0;
+  /// 4 bytes in a lane, or 2 words.
+  int64_t taps = 0;
+  void (*convolve)(const DepthwiseRow&) = nullptr;
+
+  int64_t block() const { return lanes * taps; }
+  int64_t channel_of(int64_t lane) const {
+    const int64_t vector = lane % block() / lanes;
+    return lane / block() * block() + (lane % lanes / 4 * taps + vector) * 4 + lane % 4;
+  }
+};
+
+DepthwiseKernel depthwise_kernel(Isa isa);
+
+}  // namespace qfuse::kernels

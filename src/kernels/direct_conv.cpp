@@ -1,0 +1,136 @@
+#include "kernels/direct_conv.hpp"
+
+#include <limits>
+#include <numeric>
+
+#include "base/thread_pool.hpp"
+#include "kernels/panels.hpp"
+#include "kernels/windows.hpp"
+
+namespace qfuse::kernels {
+namespace {
+
+constexpr int64_t macs_per_thread = 100'000;
+/// What a task's activations, or a layer's weights, may take of a core's second cache.
+constexpr int64_t cache_budget = 192 << 10;
+/// Pixels that go through all panels together, so that their inputs and outputs stay in the first cache.
+constexpr int64_t small_block = 96;
+constexpr int64_t max_task_pixels = 2048;
+
+/// How a layer is cut into tasks.
+struct Split {
+  int threads = 1;
+  int64_t pixel_parts = 1;
+  int64_t panel_parts = 1;
+  int64_t block = small_block;
+};
+
+class DirectConv final : public Int8Layer {
+ public:
+  DirectConv(const Int8Weights& weights, Epilogue epilogue, Isa isa, PageHeap& heap)
+      : isa_(isa),
+        gemm_(gemm_kernel(isa)),
+        finish_(finish_block_for(isa)),
+        epilogue_(std::move(epilogue)),
+        inputs_(weights.inputs()),
+        outputs_(weights.outputs),
+        taps_(weights.height * weights.width),
+        zero_point_(static_cast<uint8_t>(weights.zero_point)) {
+    std::vector<int64_t> channel_of_lane(round_up(outputs_, gemm_.lanes));
+    std::iota(channel_of_lane.begin(), channel_of_lane.end(), 0);
+    requantizer_ = Requantizer::fold(epilogue_, channel_of_lane, heap);
+    packed_ = pack_panels(weights, gemm_, heap);
+  }
+
+  std::string kernel_name() const override { return std::format("{}:{}", taps_ == 1 ? "gemm" : "direct", isa_); }
+
+  Kernel plan(const Geometry& geometry, int64_t input_stride, int threads) const override {
+    const Windows windows(geometry, inputs_, input_stride, packed_.straddles, zero_point_);
+    require(
+        windows.offset(geometry.y.kernel - 1, geometry.x.kernel - 1, inputs_) <= std::numeric_limits<int32_t>::max(),
+        "its window spans more than 2 GB");
+    std::vector<int32_t> offsets;
+    offsets.reserve(packed_.sources.size());
+    for (const auto& [y, x, channel] : packed_.sources)
+      offsets.push_back(static_cast<int32_t>(windows.offset(y, x, channel)));
+
+    return [this, windows, offsets = std::move(offsets), pixels = geometry.output_pixels(),
+            split = choose_split(geometry, threads)](const Buffers& buffers) {
+      parallel_for(split.pixel_parts * split.panel_parts, split.threads, [&](int64_t task) {
+        run_task(buffers, windows, offsets.data(), split.block,
+                 split_evenly(pixels, split.pixel_parts, task / split.panel_parts, gemm_.tile_rows),
+                 split_evenly(std::ssize(packed_.panels), split.panel_parts, task % split.panel_parts));
+      });
+    };
+  }
+
+ private:
+  /// Threads that share out the pixels each read all the weights, and keep their activations from layer to layer.
+  /// Threads that share out the panels each read all the activations. The smaller of the two is what they both read.
+  Split choose_split(const Geometry& geometry, int thread_limit) const {
+    const int64_t pixels = geometry.output_pixels();
+    const int64_t panels = std::ssize(packed_.panels);
+    const int64_t pixel_bytes = inputs_ * std::min(taps_, geometry.y.stride * geometry.x.stride);
+    Split split{.threads = threads_for(pixels * packed_.weight_bytes, macs_per_thread, thread_limit)};
+    const int64_t tasks = tasks_for(split.threads);
+    const int64_t fewest_parts =
+        std::max(ceil_div(pixels * pixel_bytes, cache_budget), ceil_div(pixels, max_task_pixels));
+    const bool by_pixels = packed_.weight_bytes < pixels * (inputs_ + outputs_);
+    const int64_t wanted = by_pixels ? round_up(std::max(fewest_parts, tasks), split.threads)
+                                     : std::max(fewest_parts, ceil_div(tasks, panels));
+    split.pixel_parts = std::min(wanted, ceil_div(pixels, gemm_.tile_rows));
+    split.panel_parts = std::min(panels, ceil_div(tasks, split.pixel_parts));
+    if (packed_.weight_bytes > cache_budget) split.block = max_task_pixels;
+    return split;
+  }
+
+  void run_task(const Buffers& buffers, const Windows& windows, const int32_t* offsets, int64_t block, Range pixels,
+                Range panels) const {
+    const int64_t blocks = ceil_div(pixels.size(), block);
+    const int64_t width = gemm_.max_vectors * gemm_.lanes;
+    const int64_t sum_bytes = requantizer_ ? 0 : std::min(pixels.size(), block + gemm_.tile_rows) * width * 4;
+    const int64_t start_bytes = round_up(pixels.size() * static_cast<int64_t>(sizeof(void*)), cache_line);
+    std::byte* scratch = thread_scratch(sum_bytes + start_bytes + windows.strip_bytes(pixels));
+    auto* sums = reinterpret_cast<int32_t*>(scratch);
+    auto* starts = reinterpret_cast<const uint8_t**>(scratch + sum_bytes);
+    windows.locate(reinterpret_cast<const uint8_t*>(buffers.input.data), pixels,
+                   reinterpret_cast<uint8_t*>(scratch + sum_bytes + start_bytes), starts);
+
+    for (int64_t index = 0; index < blocks; ++index) {
+      const Range part = split_evenly(pixels.size(), blocks, index, gemm_.tile_rows);
+      const Range rows{pixels.begin + part.begin, pixels.begin + part.end};
+      for (const auto& [channels, weights, quads] : std::span(packed_.panels).subspan(panels.begin, panels.size())) {
+        PanelProduct product{starts + part.begin,
+                             part.size(),
+                             offsets + quads.begin,
+                             quads.size(),
+                             weights,
+                             &packed_.start[channels.begin],
+                             Sink::at(requantizer_, buffers, rows.begin, channels)};
+        product.sink.sums = {sums, width};
+        gemm_.multiply[(channels.size() - 1) / gemm_.lanes](product);
+        if (!requantizer_)
+          finish_(epilogue_, {.data = sums, .stride = width, .rows = rows, .channels = channels}, buffers);
+      }
+    }
+  }
+
+  Isa isa_;
+  GemmKernel gemm_;
+  FinishBlock finish_;
+  Epilogue epilogue_;
+  int64_t inputs_;
+  int64_t outputs_;
+  int64_t taps_;
+  uint8_t zero_point_;
+  std::optional<Requantizer> requantizer_;
+  Panels packed_;
+};
+
+}  // namespace
+
+std::unique_ptr<Int8Layer> pack_direct_conv(const Int8Weights& weights, Epilogue epilogue, Isa isa, PageHeap& heap) {
+  return std::make_unique<DirectConv>(weights, std::move(epilogue), isa, heap);
+}
+
+}  // namespace qfuse::kernels

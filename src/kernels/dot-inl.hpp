@@ -1,0 +1,88 @@
+// The dot products: all that differs between instruction sets in the INT8 kernels.
+#if defined(QFUSE_KERNELS_DOT_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef QFUSE_KERNELS_DOT_INL
+#undef QFUSE_KERNELS_DOT_INL
+#else
+#define QFUSE_KERNELS_DOT_INL
+#endif
+
+#include "kernels/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace qfuse::kernels::HWY_NAMESPACE {
+
+// A quad is four unsigned activations, or four signed weights, in one 32-bit lane. `dot` adds to each lane of `sum`
+// the products of `quads` such vectors of each. A tile is `rows(vectors)` pixels by up to `max_vectors` vectors of
+// channels, which is what the registers hold. `native` says that one instruction does it.
+
+struct PortableDot {
+  static constexpr bool native = false;
+  static constexpr int quads = 1;
+  static constexpr int max_vectors = 2;
+  static constexpr int rows(int /*vectors*/) { return 4; }
+
+  static HWY_INLINE I32 dot(I32 sum, const I32* x, const I32* w) {
+    return hn::SumOfMulQuadAccumulate(i32, hn::BitCast(u8, x[0]), hn::BitCast(i8, w[0]), sum);
+  }
+};
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+
+/// Keeps the compiler from reordering a tile's sums, which makes it spill them.
+HWY_INLINE I32 pinned(I32 sum) {
+  asm("" : "+v"(sum.raw));
+  return sum;
+}
+
+struct VnniDot {
+  static constexpr bool native = true;
+  static constexpr int quads = 1;
+  static constexpr int max_vectors = lanes == 16 ? 4 : 2;
+  static constexpr int rows(int vectors) { return vectors * 2 <= max_vectors ? 8 : 6; }
+
+  static HWY_INLINE I32 dot(I32 sum, const I32* x, const I32* w) {
+#if HWY_TARGET == HWY_AVX2
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(x[0].raw), "x"(w[0].raw));
+#else
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(x[0].raw), "v"(w[0].raw));
+#endif
+    return sum;
+  }
+};
+
+/// Without VNNI: adds four products in 16 bits before widening them, which saves one multiplication in
+/// four. It is exact only for quads that the packer has matched (see quad_pairing.hpp).
+struct PairedDot {
+  static constexpr bool native = false;
+  static constexpr int quads = 2;
+  static constexpr int max_vectors = 2;
+  static constexpr int rows(int vectors) { return vectors == 1 || lanes == 16 ? 8 : 4; }
+
+  static HWY_INLINE I32 dot(I32 sum, const I32* x, const I32* w) {
+    const I16 first = hn::SatWidenMulPairwiseAdd(i16, hn::BitCast(u8, x[0]), hn::BitCast(i8, w[0]));
+    const I16 second = hn::SatWidenMulPairwiseAdd(i16, hn::BitCast(u8, x[1]), hn::BitCast(i8, w[1]));
+    return pinned(hn::Add(sum, hn::WidenMulPairwiseAdd(i32, hn::Add(first, second), hn::Set(i16, 1))));
+  }
+};
+
+/// Calls `work` with the dot product of this target for `isa`.
+template <class Work>
+auto with_dot(Isa isa, const Work& work) {
+  return has_vnni(isa) ? work(VnniDot{}) : work(PairedDot{});
+}
+
+#else
+
+HWY_INLINE I32 pinned(I32 sum) { return sum; }
+
+template <class Work>
+auto with_dot(Isa /*isa*/, const Work& work) {
+  return work(PortableDot{});
+}
+
+#endif
+
+}  // namespace qfuse::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

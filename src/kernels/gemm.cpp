@@ -1,0 +1,184 @@
+#include "kernels/gemm.hpp"
+
+#include <cstring>
+#include <utility>
+
+#include "kernels/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/dot-inl.hpp"
+#include "kernels/requantizer-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace qfuse::kernels::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE I32 splat_quad(const uint8_t* from) {
+  int32_t quad = 0;
+  std::memcpy(&quad, from, sizeof quad);
+  return hn::Set(i32, quad);
+}
+
+/// Puts the bytes of four packed vectors back in the order of their lanes.
+HWY_INLINE U8 in_lane_order(U8 packed) {
+  if constexpr (lanes == 4) return packed;
+  static constexpr auto sources = [] {
+    std::array<int32_t, lanes> quads{};
+    for (int quad = 0; quad < lanes; ++quad)
+      quads[quad] = static_cast<int32_t>(quad % (lanes / 4) * 4 + quad / (lanes / 4));
+    return quads;
+  }();
+  return hn::BitCast(u8, hn::TableLookupLanes(hn::BitCast(i32, packed), hn::SetTableIndices(i32, sources.data())));
+}
+
+/// Stores the first `rows` of the `parts` equal parts of `bytes`, one to a row.
+template <int parts, bool whole, class D>
+HWY_INLINE void store_rows(D d, hn::Vec<D> bytes, int rows, uint8_t* to, int64_t stride, int64_t channels) {
+  if constexpr (parts > 1) {
+    const hn::Half<D> half;
+    constexpr int lower = parts / 2;
+    store_rows<lower, whole>(half, hn::LowerHalf(half, bytes), rows, to, stride, channels);
+    if (rows > lower)
+      store_rows<lower, whole>(half, hn::UpperHalf(half, bytes), rows - lower, to + lower * stride, stride, channels);
+  } else if constexpr (whole) {
+    hn::StoreU(bytes, d, to);
+  } else {
+    hn::StoreN(bytes, d, to, channels);
+  }
+}
+
+enum class Finish : uint8_t { keep_sums, requantize, add_and_requantize };
+
+/// `whole` says that every lane is a real channel and that a row's bytes fill a vector, or a half or a quarter of one.
+template <class Dot, int vectors, Finish finish, bool whole>
+class Panel {
+ public:
+  static HWY_NOINLINE void multiply(const PanelProduct& product) {
+    constexpr int rows = Dot::rows(vectors);
+    Panel panel(product);
+    panel.multiply_tiles<rows>(0, ceil_div(product.row_count, rows));
+  }
+
+ private:
+  static constexpr int64_t quad_bytes = vectors * lanes * 4;
+
+  HWY_INLINE explicit Panel(const PanelProduct& product)
+      : product_(product),
+        requantizer_(product.sink),
+        ahead_(product.weights + product.quad_count * quad_bytes),
+        ahead_step_(std::min(cache_line, quad_bytes * Dot::quads * Dot::rows(vectors) / product.row_count + 1)) {}
+
+  /// Tiles differ by at most one row, because a last tile of few rows would be slow.
+  template <int rows>
+  HWY_INLINE void multiply_tiles(int64_t row, int64_t tiles) {
+    for (int64_t full = product_.row_count - row - tiles * (rows - 1); full > 0; --full, --tiles, row += rows)
+      multiply_tile<rows>(row);
+    if constexpr (rows > 1)
+      if (tiles > 0) multiply_tiles<rows - 1>(row, tiles);
+  }
+
+  template <int rows>
+  HWY_INLINE void multiply_tile(int64_t row) {
+    I32 sums[rows][vectors];
+    const uint8_t* windows[rows];
+    HWY_UNROLL(8) for (int r = 0; r < rows; ++r) {
+      windows[r] = product_.rows[row + r];
+      HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) sums[r][v] = hn::Load(i32, product_.start + v * lanes);
+    }
+    const int32_t* offset = product_.offsets;
+    const int32_t* const end = offset + product_.quad_count;
+    const auto* weights = reinterpret_cast<const int32_t*>(product_.weights);
+    HWY_UNROLL(1) do {
+      // The next panel, or the next layer's first, arrives a little at a time while this one is multiplied.
+      __builtin_prefetch(ahead_, 0, 2);
+      ahead_ += ahead_step_;
+      I32 w[vectors][Dot::quads];
+      HWY_UNROLL(2)
+      for (int q = 0; q < Dot::quads; ++q) HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) w[v][q] =
+          hn::Load(i32, weights + (q * vectors + v) * lanes);
+      HWY_UNROLL(8) for (int r = 0; r < rows; ++r) {
+        I32 x[Dot::quads];
+        HWY_UNROLL(2) for (int q = 0; q < Dot::quads; ++q) x[q] = splat_quad(windows[r] + offset[q]);
+        HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) sums[r][v] = Dot::dot(sums[r][v], x, w[v]);
+      }
+      weights += Dot::quads * vectors * lanes;
+      offset += Dot::quads;
+    }
+    while (offset != end);
+
+    if constexpr (finish == Finish::keep_sums) {
+      const auto [to, stride] = product_.sink.sums;
+      HWY_UNROLL(8)
+      for (int r = 0; r < rows; ++r) HWY_UNROLL(4) for (int v = 0; v < vectors; ++v)
+          hn::Store(sums[r][v], i32, to + (row + r) * stride + v * lanes);
+    } else {
+      requantize(sums, row);
+    }
+  }
+
+  /// Four vectors become one of bytes: one row of a wide panel, or several rows of a narrow one.
+  template <int rows>
+  HWY_INLINE void requantize(const I32 (&sums)[rows][vectors], int64_t row) const {
+    constexpr int together = 4 / vectors;
+    const Sink& sink = product_.sink;
+    HWY_UNROLL(8) for (int first = 0; first < rows; first += together) {
+      F32 levels[4];
+      HWY_UNROLL(4) for (int i = 0; i < 4; ++i) {
+        const int r = std::min(first + std::min(i / vectors, together - 1), rows - 1);
+        const int v = i % vectors;
+        levels[i] = requantizer_.level(sums[r][v], v);
+        if constexpr (finish == Finish::add_and_requantize)
+          levels[i] = requantizer_.add(levels[i], sink.addend.data + (row + r) * sink.addend.stride + v * lanes);
+      }
+      store_rows<together, whole>(u8, in_lane_order(requantizer_.bytes(levels[0], levels[1], levels[2], levels[3])),
+                                  rows - first, sink.output.data + (row + first) * sink.output.stride,
+                                  sink.output.stride, sink.channels);
+    }
+  }
+
+  const PanelProduct product_;  // A copy, which stores of bytes cannot alias.
+  const VectorRequantizer requantizer_;
+  const int8_t* ahead_;
+  const int64_t ahead_step_;
+};
+
+template <class Dot, int vectors, Finish finish>
+void multiply_and_requantize(const PanelProduct& product) {
+  // AVX-512 masks a store for free.
+  if constexpr (lanes < 16)
+    if (product.sink.channels == vectors * lanes) return Panel<Dot, vectors, finish, true>::multiply(product);
+  Panel<Dot, vectors, finish, false>::multiply(product);
+}
+
+template <class Dot, int vectors>
+void multiply(const PanelProduct& product) {
+  const Requantizer* requantizer = product.sink.requantizer;
+  if (requantizer == nullptr) return Panel<Dot, vectors, Finish::keep_sums, true>::multiply(product);
+  if (requantizer->has_addend) return multiply_and_requantize<Dot, vectors, Finish::add_and_requantize>(product);
+  multiply_and_requantize<Dot, vectors, Finish::requantize>(product);
+}
+
+template <class Dot, int... index>
+GemmKernel describe(std::integer_sequence<int, index...> /*vectors*/) {
+  return {lanes, Dot::max_vectors, Dot::rows(Dot::max_vectors), Dot::quads == 2, {multiply<Dot, index + 1>...}};
+}
+
+GemmKernel describe_gemm(Isa isa) {
+  return with_dot(isa,
+                  []<class Dot>(Dot) { return describe<Dot>(std::make_integer_sequence<int, Dot::max_vectors>()); });
+}
+
+}  // namespace
+}  // namespace qfuse::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace qfuse::kernels {
+
+GemmKernel gemm_kernel(Isa isa) { return QFUSE_FOR_ISA(isa, describe_gemm)(isa); }
+
+}  // namespace qfuse::kernels
+#endif

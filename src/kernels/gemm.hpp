@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "base/cpu.hpp"
+#include "kernels/requantizer.hpp"
+
+namespace qfuse::kernels {
+
+/// Some pixels times one panel of output channels. A matrix product and a convolution differ only in `offsets`.
+struct PanelProduct {
+  /// For each pixel, the first byte of its window.
+  const uint8_t* const* rows = nullptr;
+  int64_t row_count = 0;
+  /// For each quad, where its four activations lie from there.
+  const int32_t* offsets = nullptr;
+  int64_t quad_count = 0;
+  /// [quad][channel][4]
+  const int8_t* weights = nullptr;
+  /// What each channel's sum starts from.
+  const int32_t* start = nullptr;
+  Sink sink{};
+};
+
+struct GemmKernel {
+  /// The channels in a vector.
+  int64_t lanes = 0;
+  /// The vectors in a full panel.
+  int64_t max_vectors = 0;
+  /// The pixels in a tile of a full panel.
+  int64_t tile_rows = 0;
+  /// Whether it takes quads two at a time, matched by `pair_quads`.
+  bool pairs_quads = false;
+  /// For panels of 1 to `max_vectors` vectors.
+  std::array<void (*)(const PanelProduct&), 4> multiply{};
+};
+
+GemmKernel gemm_kernel(Isa isa);
+
+}  // namespace qfuse::kernels

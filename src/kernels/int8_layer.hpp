@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/memory.hpp"
+#include "kernels/epilogue.hpp"
+
+namespace qfuse::kernels {
+
+/// The constants of an INT8 convolution or matrix product.
+struct Int8Weights {
+  /// [output channel][input channel within the group][y][x]
+  std::span<const int8_t> values;
+  int64_t outputs = 0;
+  int64_t inputs_per_group = 0;
+  int64_t height = 1;
+  int64_t width = 1;
+  int64_t groups = 1;
+  /// Whether the window's columns are neighbouring pixels.
+  bool undilated = true;
+  /// The input's zero point, which the sums leave out and the padding is filled with.
+  int32_t zero_point = 0;
+
+  int64_t inputs() const { return inputs_per_group * groups; }
+  int64_t depth() const { return inputs_per_group * height * width; }
+  /// What a channel's sum starts from, so that the activations need not have their zero point subtracted.
+  int32_t start_of(int64_t channel) const;
+};
+
+/// Weights packed for one instruction set, with their epilogue. They serve every input shape.
+class Int8Layer {
+ public:
+  virtual ~Int8Layer() = default;
+  virtual std::string kernel_name() const = 0;
+  /// The kernel refers to this layer. `input_stride` is the distance between input pixels.
+  virtual Kernel plan(const Geometry& geometry, int64_t input_stride, int threads) const = 0;
+};
+
+/// Picks the kernel family. The packed weights live in `heap`.
+std::unique_ptr<Int8Layer> pack_int8_layer(const Int8Weights& weights, Epilogue epilogue, Isa isa, PageHeap& heap);
+
+}  // namespace qfuse::kernels

@@ -1,0 +1,89 @@
+#include "kernels/pointwise.hpp"
+
+#include "base/memory.hpp"
+#include "base/thread_pool.hpp"
+#include "kernels/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/pointwise.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace qfuse::kernels::HWY_NAMESPACE {
+namespace {
+
+void interleave_planes(const uint8_t* planes, int64_t stride, int64_t count, int64_t pixels, uint8_t* to) {
+  constexpr int64_t width = hn::MaxLanes(u8);
+  int64_t pixel = 0;
+  for (; pixel + width <= pixels; pixel += width) {
+    const auto plane = [&](int64_t index) { return hn::LoadU(u8, planes + index * stride + pixel); };
+    if (count == 2) hn::StoreInterleaved2(plane(0), plane(1), u8, to + pixel * 2);
+    if (count == 3) hn::StoreInterleaved3(plane(0), plane(1), plane(2), u8, to + pixel * 3);
+    if (count == 4) hn::StoreInterleaved4(plane(0), plane(1), plane(2), plane(3), u8, to + pixel * 4);
+  }
+  for (; pixel < pixels; ++pixel)
+    for (int64_t plane = 0; plane < count; ++plane) to[pixel * count + plane] = planes[plane * stride + pixel];
+}
+
+}  // namespace
+}  // namespace qfuse::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace qfuse::kernels {
+namespace {
+
+constexpr int64_t elements_per_thread = 8 << 10;
+constexpr int64_t pixels_per_piece = 1024;
+
+}  // namespace
+
+Kernel plan_pointwise(Pointwise pointwise, int64_t rows, int64_t channels, Isa isa, int thread_limit) {
+  const int threads = threads_for(rows * channels, elements_per_thread, thread_limit);
+  return [=, pointwise = std::move(pointwise), finish = finish_block_for(isa),
+          size = size_of(pointwise.dtype)](const Buffers& buffers) {
+    const auto run = [&](Range some_rows, Range some_channels) {
+      const auto [input, stride] = buffers.input;
+      finish(pointwise.epilogue,
+             {input + (some_rows.begin * stride + some_channels.begin) * size, pointwise.dtype, stride,
+              pointwise.meaning, some_rows, some_channels},
+             buffers);
+    };
+    if (rows >= tasks_for(threads))
+      parallel_ranges(rows, threads, [&](Range range) { run(range, {0, channels}); });
+    else
+      parallel_ranges(channels, threads, [&](Range range) { run({0, rows}, range); }, cache_line);
+  };
+}
+
+Kernel plan_interleaving_pointwise(Pointwise pointwise, int64_t images, int64_t planes, int64_t pixels, Isa isa,
+                                   int thread_limit) {
+  const int threads = threads_for(images * planes * pixels, elements_per_thread, thread_limit);
+  const int64_t pieces = ceil_div(pixels, pixels_per_piece);
+  return [=, pointwise = std::move(pointwise), finish = finish_block_for(isa), size = size_of(pointwise.dtype),
+          interleave = QFUSE_FOR_ISA(isa, interleave_planes)](const Buffers& buffers) {
+    parallel_ranges(images * pieces, threads, [&](Range range) {
+      std::byte* scratch = thread_scratch(planes * pixels_per_piece);
+      for (int64_t index = range.begin; index < range.end; ++index) {
+        const int64_t image = index / pieces * planes * pixels;
+        const int64_t first = index % pieces * pixels_per_piece;
+        const int64_t count = std::min(pixels_per_piece, pixels - first);
+        finish(pointwise.epilogue,
+               {buffers.input.data + (image + first) * size,
+                pointwise.dtype,
+                pixels,
+                pointwise.meaning,
+                {0, planes},
+                {0, count}},
+               {.output = {scratch, pixels_per_piece}});
+        interleave(reinterpret_cast<const uint8_t*>(scratch), pixels_per_piece, planes, count,
+                   reinterpret_cast<uint8_t*>(buffers.output.data) + image + first * planes);
+      }
+    });
+  };
+}
+
+}  // namespace qfuse::kernels
+#endif

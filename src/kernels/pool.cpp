@@ -1,0 +1,172 @@
+#include "kernels/pool.hpp"
+
+#include <limits>
+
+#include "base/memory.hpp"
+#include "base/thread_pool.hpp"
+#include "kernels/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/pool.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace qfuse::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t reads_per_thread = 16 << 10;
+constexpr int64_t channels_per_part = 256;
+
+/// The real input pixels under one output pixel.
+template <class T>
+struct Patch {
+  const T* first;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_step;
+  int64_t column_step;
+  /// The taps that it has if the padding counts.
+  int64_t padded_taps;
+
+  /// Reduces `count` vectors of channels at once, which hides the latency of `combine`.
+  template <int count, class V, class Combine>
+  HWY_INLINE void reduce(V (&results)[count], const Combine& combine) const {
+    for (int64_t y = 0; y < rows; ++y)
+      for (int64_t x = 0; x < columns; ++x)
+        HWY_UNROLL(4)
+        for (int i = 0; i < count; ++i) results[i] = combine(results[i], first + y * row_step + x * column_step, i);
+  }
+};
+
+/// Makes a kernel that calls `pool(buffers, patch, pixel, channels)`. A patch starts at the first of those channels.
+template <class T, class Pool>
+Kernel for_each_patch(const Pooling& pooling, int thread_limit, Pool pool) {
+  const Geometry geometry = pooling.geometry;
+  const int64_t channels = pooling.channels;
+  const int threads = threads_for(geometry.output_pixels() * channels * geometry.y.kernel * geometry.x.kernel,
+                                  reads_per_thread, thread_limit);
+  const int64_t rows = geometry.batch * geometry.y.output;
+  const int64_t parts = rows < tasks_for(threads) ? ceil_div(channels, channels_per_part) : 1;
+  std::vector<std::pair<Range, int64_t>> columns;
+  for (int64_t x = 0; x < geometry.x.output; ++x)
+    columns.emplace_back(geometry.x.real_taps(x), geometry.x.padded_taps(x).size());
+
+  return [=](const Buffers& buffers) {
+    parallel_ranges(rows * parts, threads, [&](Range range) {
+      const auto [batch, y, x] = geometry;
+      const int64_t stride = buffers.input.stride;
+      for (int64_t index = range.begin; index < range.end; ++index) {
+        const int64_t row = index / parts;
+        const Range part = split_evenly(channels, parts, index % parts, cache_line);
+        const Range taps = y.real_taps(row % y.output);
+        const int64_t padded_rows = y.padded_taps(row % y.output).size();
+        const int64_t top = row / y.output * y.input + y.source(row % y.output, taps.begin);
+        const T* input = reinterpret_cast<const T*>(buffers.input.data) + top * x.input * stride + part.begin;
+        for (int64_t column = 0; column < x.output; ++column) {
+          const auto [across, padded_columns] = columns[column];
+          const Patch<T> patch{input + x.source(column, across.begin) * stride,
+                               taps.size(),
+                               across.size(),
+                               y.dilation * x.input * stride,
+                               x.dilation * stride,
+                               padded_rows * padded_columns};
+          pool(buffers, patch, row * x.output + column, part);
+        }
+      }
+    });
+  };
+}
+
+/// Reduces a patch's channels with `combine(result, pixel's channel, channels left)`, and stores the results.
+template <class D, class T, class Combine>
+HWY_INLINE void reduce_channels(D d, hn::Vec<D> start, const Patch<T>& patch, int64_t channels, hn::TFromD<D>* to,
+                                const Combine& combine) {
+  constexpr int64_t width = hn::MaxLanes(d);
+  int64_t channel = 0;
+  for (; channel + 2 * width <= channels; channel += 2 * width) {
+    hn::Vec<D> results[2] = {start, start};
+    patch.reduce(results, [&](hn::Vec<D> result, const T* pixel, int i) {
+      return combine(result, pixel + channel + i * width, width);
+    });
+    hn::StoreU(results[0], d, to + channel);
+    hn::StoreU(results[1], d, to + channel + width);
+  }
+  for (; channel < channels; channel += width) {
+    hn::Vec<D> results[1] = {start};
+    // Bytes may be read past their end, which is much cheaper than masking the load.
+    const int64_t left = sizeof(T) == 1 ? width : channels - channel;
+    patch.reduce(results,
+                 [&](hn::Vec<D> result, const T* pixel, int) { return combine(result, pixel + channel, left); });
+    store_up_to(results[0], d, to + channel, channels - channel);
+  }
+}
+
+template <class T>
+Kernel max_pool_of(const Pooling& pooling, int threads) {
+  return for_each_patch<T>(
+      pooling, threads, [](const Buffers& buffers, const Patch<T>& patch, int64_t pixel, Range channels) {
+        const hn::ScalableTag<T> d;
+        const T lowest = std::is_same_v<T, float> ? -std::numeric_limits<T>::infinity() : 0;
+        T* to = reinterpret_cast<T*>(buffers.output.data) + pixel * buffers.output.stride + channels.begin;
+        reduce_channels(
+            d, hn::Set(d, lowest), patch, channels.size(), to,
+            [&](auto largest, const T* from, int64_t left) { return hn::Max(load_up_to(d, from, left), largest); });
+      });
+}
+
+Kernel max_pool(const Pooling& pooling, int threads) {
+  return pooling.dtype == DType::u8 ? max_pool_of<uint8_t>(pooling, threads) : max_pool_of<float>(pooling, threads);
+}
+
+template <class T, class Sum>
+Kernel average_pool_of(const Pooling& pooling, bool counts_padding, Quantization input, Epilogue epilogue,
+                       FinishBlock finish, int threads) {
+  return for_each_patch<T>(
+      pooling, threads,
+      [=, epilogue = std::move(epilogue)](const Buffers& buffers, const Patch<T>& patch, int64_t pixel,
+                                          Range channels) {
+        const hn::ScalableTag<Sum> d;
+        auto* sums = reinterpret_cast<Sum*>(thread_scratch(channels.size() * 4));
+        const int64_t taps = patch.rows * patch.columns;
+        reduce_channels(d, hn::Set(d, static_cast<Sum>(-taps * input.zero_point)), patch, channels.size(), sums,
+                        [&](auto sum, const T* from, int64_t left) {
+                          if constexpr (std::is_same_v<T, float>)
+                            return hn::Add(sum, load_up_to(d, from, left));
+                          else
+                            return hn::Add(sum, hn::PromoteTo(d, load_up_to(u8_per_lane, from, left)));
+                        });
+        const auto divisor = static_cast<float>(std::max<int64_t>(1, counts_padding ? patch.padded_taps : taps));
+        finish(epilogue, {sums, dtype_of<Sum>, 0, {input.scale / divisor, 0}, {pixel, pixel + 1}, channels}, buffers);
+      });
+}
+
+Kernel average_pool(const Pooling& pooling, bool counts_padding, Quantization input, Epilogue epilogue,
+                    FinishBlock finish, int threads) {
+  const auto plan = pooling.dtype == DType::u8 ? average_pool_of<uint8_t, int32_t> : average_pool_of<float, float>;
+  return plan(pooling, counts_padding, input, std::move(epilogue), finish, threads);
+}
+
+}  // namespace
+}  // namespace qfuse::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace qfuse::kernels {
+
+Kernel plan_max_pool(const Pooling& pooling, Isa isa, int threads) {
+  return QFUSE_FOR_ISA(isa, max_pool)(pooling, threads);
+}
+
+Kernel plan_average_pool(const Pooling& pooling, bool counts_padding, Quantization input, Epilogue epilogue, Isa isa,
+                         int threads) {
+  const int64_t taps = pooling.geometry.y.kernel * pooling.geometry.x.kernel;
+  require(pooling.dtype != DType::u8 || taps <= std::numeric_limits<int32_t>::max() / 255,
+          "its window of {} bytes overflows a 32-bit sum", taps);
+  return QFUSE_FOR_ISA(isa, average_pool)(pooling, counts_padding, input, std::move(epilogue), finish_block_for(isa),
+                                          threads);
+}
+
+}  // namespace qfuse::kernels
+#endif

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "base/memory.hpp"
+#include "kernels/epilogue.hpp"
+
+namespace qfuse::kernels {
+
+/// The common epilogue, [add a uint8 addend] [clamp] store as uint8, folded so that it runs in a tile's registers.
+///
+/// With s the output's scale, and a and z the addend's scale and zero point, the output's level is
+///   y = fma(addend, a / s, fma(sum, scale[c] / s, (bias[c] - z * a) / s))
+/// and the byte is round(y) + zero_point, held within [low, high]: the clamp's own bounds, quantized.
+struct Requantizer {
+  const float* scale = nullptr;
+  const float* bias = nullptr;
+  bool has_addend = false;
+  float addend_scale = 0;
+  int16_t zero_point = 0;
+  uint8_t low = 0;
+  uint8_t high = 255;
+
+  /// Lane i of the kernel holds channel `channel_of_lane[i]`, which is past the last channel for padding. Returns
+  /// nothing for any other epilogue, or where y could overflow 32 bits.
+  static std::optional<Requantizer> fold(const Epilogue& epilogue, std::span<const int64_t> channel_of_lane,
+                                         PageHeap& heap);
+};
+
+/// Where an inner loop puts its sums: through the requantizer into the output if there is one, else into `sums`.
+struct Sink {
+  const Requantizer* requantizer = nullptr;
+  /// The first of the loop's lanes in the requantizer's arrays.
+  int64_t lane = 0;
+  /// How many of its lanes are real channels.
+  int64_t channels = 0;
+  Rows<uint8_t> output{};
+  Rows<const uint8_t> addend{};
+  Rows<int32_t> sums{};
+
+  /// For the outputs from `row` and `channel` on.
+  static Sink at(const std::optional<Requantizer>& requantizer, const Buffers& buffers, int64_t row, Range channels) {
+    Sink sink{.lane = channels.begin, .channels = channels.size()};
+    if (!requantizer) return sink;
+    sink.requantizer = &*requantizer;
+    const auto [output, output_stride] = buffers.output;
+    sink.output = {reinterpret_cast<uint8_t*>(output) + row * output_stride + channels.begin, output_stride};
+    const auto [addend, addend_stride] = buffers.addend;
+    if (requantizer->has_addend)
+      sink.addend = {reinterpret_cast<const uint8_t*>(addend) + row * addend_stride + channels.begin, addend_stride};
+    return sink;
+  }
+};
+
+}  // namespace qfuse::kernels

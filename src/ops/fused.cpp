@@ -1,0 +1,51 @@
+#include "ops/fused.hpp"
+
+namespace qfuse::ops {
+namespace {
+
+Fact as_float(const Type& type) { return {{DType::f32, type.shape}}; }
+
+Type finished(Dims shape, const Epilogue& epilogue, const Operands& in) {
+  if (epilogue.has_addend()) {
+    const Type& addend = in[in.size() - 1];
+    if (!std::ranges::equal(shape, addend.shape, std::not_fn(never_equal)))
+      fail("cannot add {} to a result of the shape {}", addend, bracketed(shape));
+  }
+  return {epilogue.dtype, std::move(shape),
+          epilogue.dtype == DType::u8 ? std::optional(epilogue.output) : std::nullopt};
+}
+
+}  // namespace
+
+Type Layer::infer(const Operands& in) const {
+  if (conv) {
+    const Fact data = as_float(in[0]);
+    const Fact weights = as_float(in[1]);
+    return finished(conv->infer(Operands({&data, &weights})).shape, epilogue, in);
+  }
+  Dims shape = in[0].shape;
+  const Dim& depth = in[1].shape[1 - output_axis];
+  require(!never_equal(shape.back(), depth), "the input {} has {} features, but the weights take {}", in[0],
+          shape.back(), depth);
+  shape.back() = in[1].shape[output_axis];
+  return finished(std::move(shape), epilogue, in);
+}
+
+Dim Layer::multiply_adds(const Operands& in, const Type& output) const {
+  return product(output.shape) * floor_div(product(in[1].shape), in[1].shape[output_axis]);
+}
+
+Type Pointwise::infer(const Operands& in) const {
+  const int64_t channels = std::ssize(epilogue.scale);
+  require(channels == 0 || !never_equal(in[0].shape[channel_axis], channels), "the input {} must have {} channels",
+          in[0], channels);
+  return finished(in[0].shape, epilogue, in);
+}
+
+Type Average::infer(const Operands& in) const {
+  const Fact data = as_float(in[0]);
+  const Operands operands({&data});
+  return finished((pool ? pool->infer(operands) : GlobalAveragePool{}.infer(operands)).shape, epilogue, in);
+}
+
+}  // namespace qfuse::ops

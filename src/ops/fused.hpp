@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+
+#include "base/epilogue.hpp"
+#include "graph/op.hpp"
+#include "ops/conv.hpp"
+#include "ops/pool.hpp"
+
+// The operators that passes make and kernels run. Each reads float or quantized values, and ends in an epilogue, whose
+// addend is its last input.
+namespace qfuse::ops {
+
+/// A convolution, or a product with a matrix, whose weights are constant. It is INT8 if they are int8.
+/// Inputs: data, weights, addend.
+struct Layer {
+  static constexpr std::string_view name = "Layer";
+  /// Absent for a product with a matrix.
+  std::optional<Conv> conv{};
+  /// The axis of the weights that runs along the output's channels.
+  int64_t output_axis = 0;
+  Epilogue epilogue{};
+
+  int64_t channel_axis(int64_t rank) const { return conv ? 1 : rank - 1; }
+  Type infer(const Operands& in) const;
+  Dim multiply_adds(const Operands& in, const Type& output) const;
+};
+
+/// An epilogue and nothing else. Inputs: data, addend.
+struct Pointwise {
+  static constexpr std::string_view name = "Pointwise";
+  /// What a plan calls it, unless it only changes the type.
+  std::string label{};
+  Epilogue epilogue{};
+  /// The axis that the epilogue's scale and bias run along.
+  int64_t channel_axis = 0;
+
+  Type infer(const Operands& in) const;
+};
+
+/// An average pool of one or two spatial axes.
+struct Average {
+  static constexpr std::string_view name = "Average";
+  /// Absent for the whole image, of any rank.
+  std::optional<AveragePool> pool{};
+  Epilogue epilogue{};
+
+  Type infer(const Operands& in) const;
+};
+
+}  // namespace qfuse::ops

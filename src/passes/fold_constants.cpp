@@ -1,0 +1,47 @@
+#include "ops/quantization.hpp"
+#include "passes/passes.hpp"
+
+namespace qfuse::passes {
+namespace {
+
+// A small file must not fill the memory as it loads. Larger results are computed in each run.
+constexpr int64_t max_added_elements = 1 << 24;
+
+bool can_fold(const Node& node, bool weights_too) {
+  if (!node.op.can_evaluate()) return false;
+  int64_t added = 0;
+  for (const Value* input : node.inputs) {
+    if (input == nullptr) continue;
+    if (!input->constant) return false;
+    added -= input->constant.size();
+  }
+  for (const Value* output : node.outputs) {
+    if (!all_constant(output->type.shape)) return false;
+    added += element_count(to_shape(output->type.shape));
+  }
+  const bool is_weights = node.op.is<ops::DequantizeLinear>() && is_8_bit_integer(node.input(0)->type.dtype);
+  return added <= max_added_elements && (weights_too || !is_weights);
+}
+
+std::vector<Tensor> constant_outputs(const Node& node, bool weights_too) {
+  if (node.outputs.size() == 1)
+    if (Tensor sizes = node.output()->contents_as_tensor()) return {sizes};
+  if (!can_fold(node, weights_too)) return {};
+  std::vector<Tensor> inputs;
+  for (const Value* input : node.inputs) inputs.push_back(input ? input->constant : Tensor());
+  return in_context([&] { return to_string(node); }, [&] { return node.op.evaluate(inputs); });
+}
+
+}  // namespace
+
+void fold_constants(Rewriter& rewriter, bool weights_too) {
+  Graph& graph = rewriter.graph();
+  for (auto next = graph.nodes().begin(); next != graph.nodes().end();) {
+    const Node& node = *next++;
+    const std::vector<Tensor> results = constant_outputs(node, weights_too);
+    const std::vector<Value*> outputs = node.outputs;
+    for (size_t i = 0; i < results.size(); ++i) rewriter.replace(outputs[i], graph.add_constant(results[i]));
+  }
+}
+
+}  // namespace qfuse::passes

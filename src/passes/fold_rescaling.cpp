@@ -1,0 +1,39 @@
+#include "passes/passes.hpp"
+#include "passes/vocabulary.hpp"
+
+namespace qfuse::passes {
+namespace {
+
+using namespace ops;
+
+bool writes_bytes(const Node& node) { return node.output()->type.quantization.has_value(); }
+
+Value* fold_into_layer(Match& m) {
+  Layer layer = op_of<Layer>(m.node(inner));
+  layer.epilogue = op_of<Pointwise>(m.root()).epilogue;
+  std::vector<Value*> inputs = m.node(inner).inputs;
+  if (layer.epilogue.has_addend()) inputs.push_back(m.root().input(1));
+  return m.emit(m.node(inner), layer, inputs);
+}
+
+/// The file rounds a layer's result only to dequantize it again. The rounding stays, and the bytes are never stored.
+Value* fold_round_trip(Match& m) {
+  Layer layer = op_of<Layer>(m.node(inner));
+  const auto [scale, zero_point] = layer.epilogue.output;
+  layer.epilogue =
+      followed_by(layer.epilogue, {.stages = {{Stage::Kind::round, scale, static_cast<float>(zero_point)}}});
+  return m.emit(m.node(inner), layer, m.node(inner).inputs);
+}
+
+}  // namespace
+
+void fold_rescaling(Rewriter& rewriter) {
+  static const Rule rules[] = {
+      {fusion::fold_requantize, node(rescales_sums, op<Layer>().as(inner)).where(writes_bytes), fold_into_layer},
+      {fusion::fold_dequantize, node(rescales_sums, op<Layer>().as(inner)).where(writes_float), fold_into_layer},
+      {fusion::fold_dequantize, node(is_dequantize, op<Layer>().as(inner)), fold_round_trip},
+  };
+  rewriter.apply(rules);
+}
+
+}  // namespace qfuse::passes

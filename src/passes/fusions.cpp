@@ -1,0 +1,41 @@
+#include "passes/fusions.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace qfuse {
+
+std::span<const FusionInfo> fusions() {
+  static constexpr auto all = std::to_array<FusionInfo>({
+      {fusion::conv_pad, "Zero padding becomes the convolution's own"},
+      {fusion::conv_batch_norm, "A batch norm, scale or bias folds into the convolution or matmul before it"},
+      {fusion::conv_activation, "An activation joins the convolution or matmul before it"},
+      {fusion::conv_add, "A residual add joins the convolution or matmul before it"},
+      {fusion::add_in_place, "An INT8 step writes over its addend, if nothing reads that later"},
+      {fusion::silu, "x * sigmoid(x) is one activation"},
+      {fusion::pointwise_chain, "Other activations, adds, quantizes and dequantizes run in one pass"},
+      {fusion::fold_requantize, "An INT8 step writes 8 bits itself, not 32-bit sums"},
+      {fusion::fold_dequantize, "The last INT8 step writes float itself"},
+      {fusion::int8_reshape, "Reshapes, transposes and slices stay INT8"},
+      {fusion::int8_pool, "Pooling stays INT8"},
+      {fusion::int8_concat, "A concat stays INT8, with its inputs brought to one scale"},
+      {fusion::reshape_view, "A reshape, transpose or slice moves no bytes unless it must"},
+      {fusion::concat_in_place, "Producers write straight into a concat's output"},
+  });
+  return all;
+}
+
+Switches::Switches(const std::vector<std::string>& disabled) {
+  for (const std::string& name : disabled) {
+    const auto named = [&](const FusionInfo& fusion) { return name == "all" || name == fusion.name; };
+    if (std::ranges::none_of(fusions(), named))
+      fail("there is no fusion '{}' to disable; the names are all, {}", name, join(fusions(), ", ", &FusionInfo::name));
+    for (const FusionInfo& fusion : fusions())
+      if (named(fusion)) disabled_.insert(fusion.name);
+  }
+}
+
+}  // namespace qfuse

@@ -1,0 +1,76 @@
+#include "ops/movement.hpp"
+#include "ops/shape.hpp"
+#include "passes/passes.hpp"
+#include "passes/vocabulary.hpp"
+
+// Quantizing is elementwise and never reverses an order, so it commutes exactly with moving elements and with taking
+// their maximum.
+namespace qfuse::passes {
+namespace {
+
+using namespace ops;
+
+bool is_view(const Node& node) { return node.op.is_view(); }
+bool keeps_all_elements(const Node& node) { return node.op.reshapes() || node.op.is<Transpose>(); }
+bool is_max_pool(const Node& node) {
+  return node.op.is<MaxPool>() && node.input(0)->type.rank() <= Target::max_image_rank;
+}
+
+/// Notes the fusion on the operator that now runs in INT8, which is what a reader of the plan looks at.
+Value* marked(Value* value, std::string_view fusion) {
+  merge_names(value->producer->fusions, {std::string(fusion)});
+  return value;
+}
+
+/// op(dequantize(x)) = dequantize(op(x))
+template <const std::string_view& fusion>
+Value* sink_dequantize(Match& m) {
+  return m.emit(m.node(inner), Pointwise{}, {marked(m.emit(m.root().op, inputs_with(m.root(), m[x])), fusion)});
+}
+
+/// quantize(op(x)) = op(quantize(x))
+Value* hoist_quantize(Match& m) {
+  const Node& moved = m.node(inner);
+  return m.emit(moved, moved.op, inputs_with(moved, m.emit(m.root().op, {m[x]})));
+}
+
+Value* sink_through_concat(Match& m) {
+  std::vector<Value*> parts;
+  for (const Value* part : m.root().inputs) {
+    if (part->producer == nullptr || !is_dequantize(*part->producer)) return nullptr;
+    parts.push_back(part->producer->input(0));
+    if (parts.back()->type.quantization != m[x]->type.quantization) return nullptr;
+  }
+  return m.emit(m.node(inner), Pointwise{}, {marked(m.emit(m.root().op, parts), fusion::int8_concat)});
+}
+
+/// Each part is brought to the output's scale: by its producer if it can be, else by a requantize.
+Value* hoist_through_concat(Match& m) {
+  const Node& concat = m.node(inner);
+  std::vector<Value*> parts;
+  for (size_t i = 0; i < concat.inputs.size(); ++i) {
+    const size_t first = std::ranges::find(concat.inputs, concat.inputs[i]) - concat.inputs.begin();
+    parts.push_back(first < i ? parts[first] : m.emit(m.root().op, {concat.inputs[i]}));
+  }
+  return m.emit(concat, concat.op, parts);
+}
+
+Value* requantize(Match& m) { return m[x]->type == m.root().output()->type ? m[x] : m.emit(m.root().op, {m[x]}); }
+
+}  // namespace
+
+void keep_int8(Rewriter& rewriter) {
+  const auto dequantized = [] { return node(is_dequantize, x).as(inner).shared(); };
+  static const Rule rules[] = {
+      {fusion::int8_reshape, node(is_view, dequantized()), sink_dequantize<fusion::int8_reshape>},
+      {fusion::int8_pool, node(is_max_pool, dequantized()), sink_dequantize<fusion::int8_pool>},
+      {fusion::int8_concat, op<Concat>(dequantized()), sink_through_concat},
+      {fusion::int8_reshape, node(is_quantize, node(keeps_all_elements, x).as(inner)), hoist_quantize},
+      {fusion::int8_pool, node(is_quantize, node(is_max_pool, x).as(inner)), hoist_quantize},
+      {fusion::int8_concat, node(is_quantize, op<Concat>().as(inner)), hoist_through_concat},
+      {{}, node(is_quantize, dequantized()), requantize},
+  };
+  rewriter.apply(rules);
+}
+
+}  // namespace qfuse::passes

@@ -1,0 +1,24 @@
+#include "passes/passes.hpp"
+
+namespace qfuse {
+
+std::vector<Declined> optimize(Graph& graph, const Switches& switches) {
+  using namespace passes;
+  graph.remove_unused();
+  Rewriter rewriter(graph, [&](std::string_view fusion) { return switches.allows(fusion); });
+  fold_constants(rewriter, false);
+  simplify(rewriter);
+  fold_sizes(rewriter);
+  type_quantized_values(rewriter);
+  select_kernels(rewriter);
+  keep_int8(rewriter);
+  fuse_layers(rewriter);
+  select_int8_layers(rewriter);
+  chain_pointwise(rewriter);
+  fold_rescaling(rewriter);
+  fold_constants(rewriter, true);
+  graph.verify();
+  return rewriter.declined();
+}
+
+}  // namespace qfuse

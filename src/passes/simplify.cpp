@@ -1,0 +1,75 @@
+#include "ops/checks.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/movement.hpp"
+#include "ops/reduce.hpp"
+#include "ops/shape.hpp"
+#include "passes/passes.hpp"
+#include "passes/vocabulary.hpp"
+
+namespace qfuse::passes {
+namespace {
+
+using namespace ops;
+
+Value* list(Match& m, const std::vector<int64_t>& integers) { return m.constant(Tensor::vector(integers)); }
+
+/// Exporters spell a global average pool as a mean over the spatial axes.
+Value* mean_to_pool(Match& m) {
+  const Node& mean = m.root();
+  const Type& image = m[x]->type;
+  if (image.dtype != DType::f32 || image.rank() < 4 || !m[y]->constant) return nullptr;
+  std::vector<int64_t> axes = normalize_axes(m[y]->constant.to_vector<int64_t>(), image.rank());
+  std::ranges::sort(axes);
+  if (std::ssize(axes) != image.rank() - 2 || axes[0] != 2) return nullptr;
+  Value* pooled = m.emit(GlobalAveragePool{}, {m[x]});
+  return op_of<ReduceMean>(mean).keepdims != 0 ? pooled : m.emit(Flatten{}, {pooled});
+}
+
+/// x[:, i] needs no copy.
+Value* gather_to_slice(Match& m) {
+  const Type& data = m[x]->type;
+  const int64_t axis = normalize_axis(op_of<Gather>(m.root()).axis, data.rank());
+  if (!m[y]->constant || m[y]->type.rank() != 0 || m[x]->contents || !data.shape[axis].is_constant()) return nullptr;
+  const int64_t size = data.shape[axis].value();
+  const int64_t given = m[y]->constant.to_vector<int64_t>()[0];
+  if (given < -size || given >= size) return nullptr;
+  const int64_t index = given < 0 ? given + size : given;
+  Value* axes = list(m, {axis});
+  return m.emit(Squeeze{}, {m.emit(Slice{}, {m[x], list(m, {index}), list(m, {index + 1}), axes}), axes});
+}
+
+Value* fold_pad(Match& m) {
+  const Node& pad = m.node(inner);
+  Conv conv = op_of<Conv>(m.root());
+  const bool with_zeros = op_of<Pad>(pad).mode == "constant" && (!pad.input(2) || scalar_of(pad.input(2)) == 0);
+  if (!with_zeros || !pad.input(1)->constant || pad.input(3)) return m.decline("it is not a fixed padding with zeros");
+  if (conv.window.auto_pad.starts_with("SAME")) return m.decline("the convolution works out its own padding");
+
+  const std::vector<int64_t> added = pad.input(1)->constant.to_vector<int64_t>();
+  const size_t rank = added.size() / 2;
+  std::vector<int64_t> pads(2 * (rank - 2));
+  if (conv.window.auto_pad == "NOTSET" && conv.window.pads) pads = *conv.window.pads;
+  for (size_t i = 0; i < added.size(); ++i) {
+    const size_t axis = i % rank;
+    if (added[i] < 0 || (axis < 2 && added[i] != 0)) return m.decline("it crops, or pads more than the image");
+    if (axis >= 2) pads[i / rank * (rank - 2) + axis - 2] += added[i];
+  }
+  conv.window.auto_pad = "NOTSET";
+  conv.window.pads = pads;
+  return m.emit(conv, inputs_with(m.root(), m[x]));
+}
+
+}  // namespace
+
+void simplify(Rewriter& rewriter) {
+  static const Rule rules[] = {
+      {{}, op<Identity>(x), [](Match& m) { return m[x]; }},
+      {{}, op<Sum>(x, y), [](Match& m) { return m.root().inputs.size() == 2 ? m.emit(Add{}, {m[x], m[y]}) : nullptr; }},
+      {{}, op<ReduceMean>(x, y), mean_to_pool},
+      {{}, op<Gather>(x, y), gather_to_slice},
+      {fusion::conv_pad, op<Conv>(op<Pad>(x).as(inner)), fold_pad},
+  };
+  rewriter.apply(rules);
+}
+
+}  // namespace qfuse::passes

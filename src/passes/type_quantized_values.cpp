@@ -1,0 +1,48 @@
+#include <cmath>
+
+#include "ops/internal.hpp"
+#include "ops/quantization.hpp"
+#include "passes/passes.hpp"
+#include "passes/vocabulary.hpp"
+
+namespace qfuse::passes {
+namespace {
+
+using namespace ops;
+
+/// The constant parameters of a Q or a DQ of a whole tensor, as those of unsigned bytes.
+std::optional<Quantization> parameters_of(const Node& node, DType stored) {
+  const std::optional<float> scale = scalar_of(node.input(1));
+  const std::optional<float> zero_point = node.input(2) ? scalar_of(node.input(2)) : 0;
+  if (!is_8_bit_integer(stored) || !scale || !zero_point || !std::isnormal(*scale) || *scale < 0) return std::nullopt;
+  return Quantization{*scale, static_cast<int32_t>(*zero_point) + (stored == DType::i8 ? 128 : 0)};
+}
+
+Value* quantize(Match& m) {
+  const DType stored = m.root().output()->type.dtype;
+  const std::optional<Quantization> parameters = parameters_of(m.root(), stored);
+  if (!parameters) return nullptr;
+  Value* quantized = m.emit(Pointwise{.epilogue = {.dtype = DType::u8, .output = *parameters}}, {m[x]});
+  quantized->name = m.root().output()->name;
+  return m.emit(Relabel{stored}, {quantized});
+}
+
+Value* dequantize(Match& m) {
+  const std::optional<Quantization> parameters = parameters_of(m.root(), m[x]->type.dtype);
+  if (!parameters || m[x]->constant) return nullptr;
+  const Node* raw = m[x]->producer;
+  const bool is_pair = raw != nullptr && raw->op.is<Relabel>() && raw->input(0)->type.quantization == parameters;
+  return m.emit(Pointwise{}, {is_pair ? raw->input(0) : m.emit(Relabel{DType::u8, parameters}, {m[x]})});
+}
+
+}  // namespace
+
+void type_quantized_values(Rewriter& rewriter) {
+  static const Rule rules[] = {
+      {{}, op<QuantizeLinear>(x), quantize},
+      {{}, op<DequantizeLinear>(x), dequantize},
+  };
+  rewriter.apply(rules);
+}
+
+}  // namespace qfuse::passes

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "graph/rewrite.hpp"
+#include "ops/fused.hpp"
+
+// The words that several passes' patterns share.
+namespace qfuse::passes {
+
+inline constexpr Var x{0};
+inline constexpr Var y{1};
+inline constexpr Var inner{2};
+inline constexpr Var weights{3};
+
+/// The operator of a node that a pattern has shown to be a T.
+template <Operator T>
+const T& op_of(const Node& node) {
+  return *node.op.as<T>();
+}
+
+/// The one element of a constant.
+inline std::optional<float> scalar_of(const Value* value) {
+  if (value == nullptr || !value->constant || value->constant.size() != 1) return std::nullopt;
+  return value->constant.to_vector<float>()[0];
+}
+
+inline bool is_constant_or_absent(const Value* value) { return value == nullptr || value->constant; }
+
+/// A node's inputs with another value in the first place.
+inline std::vector<Value*> inputs_with(const Node& node, Value* first) {
+  std::vector<Value*> inputs = node.inputs;
+  inputs[0] = first;
+  return inputs;
+}
+
+inline bool only_converts(const Node& node) {
+  const auto* pointwise = node.op.as<ops::Pointwise>();
+  return pointwise != nullptr && pointwise->epilogue.only_stores();
+}
+
+inline bool is_quantize(const Node& node) {
+  return only_converts(node) && node.input(0)->type.dtype == DType::f32 && node.output()->type.quantization;
+}
+
+inline bool is_dequantize(const Node& node) {
+  return only_converts(node) && node.input(0)->type.quantization && node.output()->type.dtype == DType::f32;
+}
+
+inline bool rescales_sums(const Node& node) {
+  return node.op.is<ops::Pointwise>() && node.input(0)->type.dtype == DType::i32;
+}
+
+inline bool writes_float(const Node& node) { return node.output()->type.dtype == DType::f32; }
+
+/// Continues `first`, which ends in float, with the stages and the store of `second`, which has no scale or bias.
+inline Epilogue followed_by(Epilogue first, const Epilogue& second) {
+  first.stages.insert(first.stages.end(), second.stages.begin(), second.stages.end());
+  if (second.has_addend()) first.addend = second.addend;
+  first.dtype = second.dtype;
+  first.output = second.output;
+  return first;
+}
+
+}  // namespace qfuse::passes

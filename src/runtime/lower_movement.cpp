@@ -1,0 +1,99 @@
+#include "ops/internal.hpp"
+#include "ops/movement.hpp"
+#include "runtime/lowering.hpp"
+
+namespace qfuse::lowerings {
+namespace {
+
+bool same_place(const Placed& a, const Placed& b) {
+  if (a.buffer != b.buffer || a.layout.offset != b.layout.offset) return false;
+  for (int64_t axis = 0; axis < a.layout.rank(); ++axis)
+    if (a.layout.shape[axis] > 1 && a.layout.strides[axis] != b.layout.strides[axis]) return false;
+  return true;
+}
+
+/// The order of the part that takes up most of a concat, so that most of the copying is of whole rows.
+AxisOrder order_of_largest_part(Planner& planner, const Node& concat) {
+  const Value* largest = *std::ranges::max_element(
+      concat.inputs, {}, [&](const Value* part) { return element_count(planner.shape(part)); });
+  return planner.placed(largest).layout.order();
+}
+
+}  // namespace
+
+bool view(Planner& planner, const Node& node) {
+  if (!node.op.is_view()) return false;
+  const Shape shape = planner.shape(node.output());
+  Placed from = planner.placed(node.input(0));
+  const std::optional<Layout> picked = node.op.view(from.layout, planner.operands(node), shape);
+  if (picked) from.layout = *picked;
+  if (picked && planner.allows(fusion::reshape_view)) {
+    planner.alias(node.output(), from);
+    StepInfo info = planner.describe(node, node.op.name(), "view");
+    info.fusions.emplace_back(fusion::reshape_view);
+    planner.add_step({info});
+    return true;
+  }
+
+  // Bytes that must move go straight to the order that the next reader wants, if the old shape can describe that.
+  const AxisOrder plain = row_major(std::ssize(shape));
+  const AxisOrder wanted = planner.wanted_order(node.output()).value_or(plain);
+  Placed to = planner.write(node.output(), Layout::dense(shape, wanted).reshaped(from.layout.shape) ? wanted : plain,
+                            Spacing::dense);
+  to.layout = to.layout.reshaped(from.layout.shape).value();
+  planner.add_copy(planner.describe(node, "reorder", "strided copy"), {&from, 1}, {&to, 1});
+  return true;
+}
+
+bool concat(Planner& planner, const Node& node) {
+  const auto* concat = node.op.as<ops::Concat>();
+  if (concat == nullptr) return false;
+  const Value* output = node.output();
+  if (!planner.is_placed(output))
+    planner.write(output, planner.wanted_order(output).value_or(order_of_largest_part(planner, node)), Spacing::rows);
+  const Placed whole = planner.placed(output);
+  const int64_t axis = normalize_axis(concat->axis, whole.layout.rank());
+
+  std::vector<Placed> from;
+  std::vector<Placed> to;
+  bool any_in_place = false;
+  for (int64_t start = 0; const Value* input : node.inputs) {
+    const Placed part = planner.placed(input);
+    const Placed slot{whole.buffer, whole.dtype, whole.layout.sliced(axis, start, part.layout.shape[axis])};
+    start += part.layout.shape[axis];
+    if (part.layout.size() == 0) continue;
+    if (same_place(part, slot)) {
+      any_in_place = true;
+    } else {
+      from.push_back(part);
+      to.push_back(slot);
+    }
+  }
+  StepInfo info = planner.describe(node, "concat", from.empty() ? "in place" : "strided copy");
+  if (any_in_place) info.fusions.emplace_back(fusion::concat_in_place);
+  planner.add_copy(info, from, to);
+  return true;
+}
+
+bool relabel(Planner& planner, const Node& node) {
+  if (!node.op.is<ops::Relabel>()) return false;
+  const Placed source = planner.placed(node.input(0));
+  const auto flip = static_cast<uint8_t>(source.dtype == node.output()->type.dtype ? 0 : 0x80);
+  // The caller's own bytes are copied, because they lack the slack that kernels read into.
+  if (flip == 0 && planner.buffer(source).home != Buffer::Home::input) {
+    planner.alias(node.output(), source);
+    planner.add_step({planner.describe(node, "cast", "view")});
+    return true;
+  }
+  const AxisOrder order = source.layout.order();
+  const auto copy = [flip, size = source.layout.size()](const kernels::Buffers& buffers) {
+    std::transform(buffers.input.data, buffers.input.data + size, buffers.output.data,
+                   [=](std::byte level) { return level ^ std::byte{flip}; });
+  };
+  planner.add_kernel(
+      planner.describe(node, "cast", "copy"), copy,
+      {planner.read(node.input(0), order, Spacing::dense), planner.write(node.output(), order, Spacing::dense)});
+  return true;
+}
+
+}  // namespace qfuse::lowerings

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "runtime/planner.hpp"
+
+namespace qfuse {
+
+/// Adds the steps that compute a node: those of the first lowering that takes it, or else its plain evaluation.
+void lower(Planner& planner, const Node& node);
+
+/// One for each kernel family. Each returns false, having done nothing, for a node that isn't its own.
+namespace lowerings {
+bool view(Planner& planner, const Node& node);
+bool concat(Planner& planner, const Node& node);
+bool relabel(Planner& planner, const Node& node);
+bool int8_layer(Planner& planner, const Node& node);
+bool float_layer(Planner& planner, const Node& node);
+bool float_matmul(Planner& planner, const Node& node);
+bool pool(Planner& planner, const Node& node);
+bool pointwise(Planner& planner, const Node& node);
+}  // namespace lowerings
+
+/// One or two spatial axes, or none for the rows of a matrix.
+kernels::Geometry geometry_of(int64_t batch, std::span<const WindowAxis> axes);
+
+}  // namespace qfuse

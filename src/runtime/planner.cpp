@@ -1,0 +1,241 @@
+#include "runtime/planner.hpp"
+
+#include <cctype>
+
+#include "base/strided.hpp"
+#include "graph/rewrite.hpp"
+#include "ops/fused.hpp"
+#include "ops/movement.hpp"
+#include "runtime/lowering.hpp"
+#include "runtime/memory_plan.hpp"
+
+namespace qfuse {
+namespace {
+
+std::optional<Operand> as_operand(const Placed& value, const AxisOrder& order, Spacing spacing) {
+  const std::optional<int64_t> stride = value.layout.row_stride(order);
+  if (!stride || (spacing == Spacing::dense && !value.layout.is_dense(order))) return std::nullopt;
+  return Operand{value, *stride};
+}
+
+Operand dense_operand(const Placed& value, const AxisOrder& order) {
+  return {value, order.empty() ? 1 : value.layout.shape[order.back()]};
+}
+
+template <class Work>
+void for_each_node(const Graph& graph, const Work& work) {
+  for (const Node& node : graph.nodes()) in_context([&] { return to_string(node); }, [&] { work(node); });
+}
+
+}  // namespace
+
+std::string arithmetic_of(DType dtype) {
+  return is_8_bit_integer(dtype) ? "int8" : dtype == DType::f32 ? "f32" : std::string(to_string(dtype));
+}
+
+Planner::Planner(const Graph& graph, const CompileOptions& options, PackedWeights& weights)
+    : graph_(graph), options_(options), weights_(weights), placements_(graph.value_count()) {
+  for (int64_t id = 0; id < graph.value_count(); ++id) facts_.push_back(graph.value(id));
+}
+
+Plan Planner::plan(std::span<const Shape> inputs) && {
+  for (int64_t index = 0; const Value* input : graph_.inputs()) {
+    const Shape& shape = inputs[index];
+    facts_[input->id] = &inferred_.emplace_back(Type{input->type.dtype, to_dims(shape)});
+    alias(input, allocate(input->type.dtype, shape, row_major(std::ssize(shape))));
+    plan_.buffers.back().home = Buffer::Home::input;
+    plan_.buffers.back().place = index++;
+  }
+  // All shapes come first, because a producer may write into a concat that lies ahead.
+  for_each_node(graph_, [&](const Node& node) { infer(node); });
+  for_each_node(graph_, [&](const Node& node) {
+    if (!is_constant(node)) lower(*this, node);
+  });
+  for (int64_t index = 0; index < std::ssize(graph_.outputs()); ++index) place_output(index);
+  plan_.arena_bytes = place_in_arena(plan_.buffers);
+  return std::move(plan_);
+}
+
+Operands Planner::operands(const Node& node) const {
+  std::vector<const Fact*> facts;
+  facts.reserve(node.inputs.size());
+  for (const Value* input : node.inputs) facts.push_back(input ? facts_[input->id] : nullptr);
+  return Operands(std::move(facts));
+}
+
+/// Inference runs again on the real sizes, and checks them. What depends only on sizes is computed now, once.
+void Planner::infer(const Node& node) {
+  const Operands in = operands(node);
+  std::vector<Fact> outputs = node.op.infer(in);
+  for (const Fact& output : outputs)
+    require(all_constant(output.type.shape), "the shape of its output depends on the data, which is not supported");
+
+  std::vector<Tensor> constants;
+  const auto is_known = [&](const Value* input) { return input == nullptr || facts_[input->id]->constant; };
+  if (Tensor sizes = outputs.size() == 1 ? outputs[0].contents_as_tensor() : Tensor()) {
+    constants = {sizes};
+  } else if (node.op.can_evaluate() && std::ranges::all_of(node.inputs, is_known)) {
+    for (const Value* input : node.inputs) constants.push_back(input ? facts_[input->id]->constant : Tensor());
+    constants = node.op.evaluate(constants);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i)
+    facts_[node.outputs[i]->id] =
+        &inferred_.emplace_back(constants.empty() ? std::move(outputs[i]) : Fact::of(constants[i]));
+}
+
+bool Planner::is_constant(const Node& node) const {
+  return !node.outputs.empty() && facts_[node.output()->id]->constant;
+}
+
+Placed Planner::allocate(DType dtype, const Shape& shape, const AxisOrder& order) {
+  plan_.buffers.push_back({.bytes = checked_multiply(element_count(shape), size_of(dtype))});
+  return {std::ssize(plan_.buffers) - 1, dtype, Layout::dense(shape, order)};
+}
+
+Operand Planner::scratch(int64_t bytes) { return dense_operand(allocate(DType::u8, {bytes}, {0}), {0}); }
+
+void Planner::alias(const Value* value, Placed where) { placements_[value->id].push_back(std::move(where)); }
+
+Placed Planner::placed(const Value* value) {
+  if (!is_placed(value)) {
+    const Tensor& constant = facts_[value->id]->constant;
+    alias(value, allocate(constant.dtype(), constant.shape(), row_major(constant.rank())));
+    plan_.buffers.back().home = Buffer::Home::constant;
+    plan_.buffers.back().constant = constant;
+  }
+  return placements_[value->id].front();
+}
+
+Placed Planner::reorder(const Value* value, const AxisOrder& order) {
+  const Placed from = placed(value);
+  const Placed to = allocate(from.dtype, from.layout.shape, order);
+  add_copy({"reorder", "strided copy", arithmetic_of(from.dtype), {}, 0, {}, to_string(facts_[value->id]->type)},
+           {&from, 1}, {&to, 1});
+  alias(value, to);
+  return to;
+}
+
+Operand Planner::read(const Value* value, const AxisOrder& order, Spacing spacing) {
+  placed(value);
+  for (const Placed& copy : placements_[value->id])
+    if (const std::optional<Operand> operand = as_operand(copy, order, spacing)) return *operand;
+  return dense_operand(reorder(value, order), order);
+}
+
+std::optional<Operand> Planner::write_into_concat(const Value* value, const AxisOrder& order, Spacing spacing) {
+  const auto reader = std::ranges::find_if(value->readers, [](const Node* node) { return node->op.is<ops::Concat>(); });
+  if (reader == value->readers.end() || !allows(fusion::concat_in_place)) return std::nullopt;
+  const Node& concat = **reader;
+  const int64_t axis = normalize_axis(concat.op.as<ops::Concat>()->axis, value->type.rank());
+  int64_t start = 0;
+  for (auto part = concat.inputs.begin(); *part != value; ++part) start += shape(*part)[axis];
+  const auto part_of = [&](Placed whole) {
+    whole.layout = whole.layout.sliced(axis, start, shape(value)[axis]);
+    return as_operand(whole, order, spacing);
+  };
+  if (!is_placed(concat.output())) {
+    const bool suits_readers = wanted_order(concat.output()).value_or(order) == order;
+    if (!suits_readers || !part_of({.layout = Layout::dense(shape(concat.output()), order)})) return std::nullopt;
+    write(concat.output(), order, spacing);
+  }
+  return part_of(placed(concat.output()));
+}
+
+Operand Planner::write(const Value* value, const AxisOrder& order, Spacing spacing) {
+  std::optional<Operand> operand = write_into_concat(value, order, spacing);
+  if (!operand) operand = dense_operand(allocate(value->type.dtype, shape(value), order), order);
+  alias(value, *operand);
+  return *operand;
+}
+
+std::optional<AxisOrder> Planner::wanted_order(const Value* value) const {
+  const auto wants_channels_last = [&](const Node* reader) {
+    const auto* layer = reader->op.as<ops::Layer>();
+    return layer ? layer->conv.has_value() : reader->op.is<ops::Average, ops::MaxPool>();
+  };
+  if (std::ranges::none_of(value->readers, wants_channels_last)) return std::nullopt;
+  return channels_last(value->type.rank());
+}
+
+/// An output that fills a buffer of the arena is written straight into the caller's tensor instead.
+void Planner::place_output(int64_t index) {
+  const Value* value = graph_.outputs()[index].value;
+  const AxisOrder order = row_major(value->type.rank());
+  Placed output = read(value, order, Spacing::dense);
+  if (buffer(output).home != Buffer::Home::arena ||
+      buffer(output).bytes != output.layout.size() * size_of(output.dtype))
+    output = reorder(value, order);
+  buffer(output).home = Buffer::Home::output;
+  buffer(output).place = index;
+  plan_.outputs.push_back(output);
+}
+
+StepInfo Planner::describe(const Node& node, std::string_view op, std::string kernel) const {
+  StepInfo info{std::string(op), std::move(kernel), {}, node.origins, 0, node.fusions};
+  for (char& letter : info.op) letter = static_cast<char>(std::tolower(letter));
+  for (const Value* input : node.inputs)
+    if (input) merge_names(info.nodes, input->origins);
+  for (const Value* input : node.inputs)
+    if (input && input->producer && is_constant(*input->producer)) merge_names(info.nodes, input->producer->origins);
+  if (node.outputs.empty()) return info;
+  const Type& output = facts_[node.output()->id]->type;
+  info.dtype = arithmetic_of(output.dtype);
+  info.macs = node.op.multiply_adds(operands(node), output).value();
+  info.output = to_string(output);
+  return info;
+}
+
+void Planner::add_step(Step step, std::span<const Placed> touched) {
+  for (const Placed& value : touched) {
+    Buffer& used = buffer(value);
+    used.last_step = std::ssize(plan_.steps);
+    if (used.first_step < 0) used.first_step = used.last_step;
+  }
+  plan_.steps.push_back(std::move(step));
+}
+
+void Planner::add_copy(StepInfo info, std::span<const Placed> from, std::span<const Placed> to) {
+  struct Copy {
+    StridedCopy run;
+    int64_t from;
+    int64_t to;
+  };
+  std::vector<Copy> copies;
+  std::vector<Placed> touched;
+  for (size_t i = 0; i < from.size(); ++i) {
+    copies.push_back(
+        {StridedCopy(from[i].layout, to[i].layout, size_of(to[i].dtype), threads()), from[i].buffer, to[i].buffer});
+    touched.insert(touched.end(), {from[i], to[i]});
+  }
+  add_step({std::move(info),
+            [copies = std::move(copies)](const Frame& frame) {
+              for (const Copy& copy : copies) copy.run(frame.buffers[copy.from], frame.buffers[copy.to]);
+            }},
+           touched);
+}
+
+void Planner::add_kernel(StepInfo info, kernels::Kernel kernel, const KernelOperands& operands) {
+  struct Address {
+    int64_t buffer = -1;
+    int64_t offset = 0;
+    int64_t stride = 0;
+    std::byte* in(const Frame& frame) const { return buffer < 0 ? nullptr : frame.buffers[buffer] + offset; }
+  };
+  std::vector<Placed> touched;
+  const auto address = [&](const std::optional<Operand>& operand) {
+    if (!operand) return Address{};
+    touched.push_back(*operand);
+    return Address{operand->buffer, operand->byte_offset(), operand->row_stride};
+  };
+  Step step{std::move(info),
+            [kernel = std::move(kernel), input = address(operands.input), output = address(operands.output),
+             addend = address(operands.addend), scratch = address(operands.scratch)](const Frame& frame) {
+              kernel({{input.in(frame), input.stride},
+                      {output.in(frame), output.stride},
+                      {addend.in(frame), addend.stride},
+                      scratch.in(frame)});
+            }};
+  add_step(std::move(step), touched);
+}
+
+}  // namespace qfuse

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "base/memory.hpp"
+#include "kernels/int8_layer.hpp"
+#include "kernels/onednn/float_layer.hpp"
+#include "runtime/plan.hpp"
+
+namespace qfuse {
+
+/// What a program's plans share. A node fixes a layer's weights, epilogue and zero point, and the instruction set is
+/// the process's, so the node is the whole key; FloatLayer adds the layout.
+struct PackedWeights {
+  PageHeap heap;
+  std::map<const Node*, std::unique_ptr<kernels::Int8Layer>> int8;
+  std::map<const Node*, std::unique_ptr<kernels::FloatLayer>> floats;
+};
+
+/// What a kernel asks of a tensor's layout, beyond the order of its axes.
+enum class Spacing : uint8_t {
+  dense,
+  /// The innermost axis is dense, and its rows are evenly spaced: a range of channels of a wider tensor will do.
+  rows,
+};
+
+/// A kernel's view of a value.
+struct Operand : Placed {
+  int64_t row_stride = 0;
+};
+
+/// Builds the plan for one set of input shapes, node by node. Layouts are strides, decided here: a lowering asks for
+/// the one that its kernel needs, and bytes move only if the value doesn't lie that way already.
+class Planner {
+ public:
+  Planner(const Graph& graph, const CompileOptions& options, PackedWeights& weights);
+  Plan plan(std::span<const Shape> inputs) &&;
+
+  int threads() const { return options_.threads; }
+  bool allows(std::string_view fusion) const { return options_.switches.allows(fusion); }
+  PackedWeights& weights() const { return weights_; }
+  Shape shape(const Value* value) const { return to_shape(facts_[value->id]->type.shape); }
+  Operands operands(const Node& node) const;
+
+  /// The value as it lies.
+  Placed placed(const Value* value);
+  /// The value in this order, after a reorder step if need be.
+  Operand read(const Value* value, const AxisOrder& order, Spacing spacing);
+  /// Where to write the value: inside the concat that it goes into if that suits, else in a new buffer.
+  Operand write(const Value* value, const AxisOrder& order, Spacing spacing);
+  /// Says that the value lies somewhere already.
+  void alias(const Value* value, Placed where);
+  bool is_placed(const Value* value) const { return !placements_[value->id].empty(); }
+  /// Channels-last if a convolution or a pool reads the value.
+  std::optional<AxisOrder> wanted_order(const Value* value) const;
+  Buffer& buffer(const Placed& value) { return plan_.buffers[value.buffer]; }
+  Operand scratch(int64_t bytes);
+
+  /// The start of a step's description: the node's origins, fusions, multiply-adds and output.
+  StepInfo describe(const Node& node, std::string_view op, std::string kernel) const;
+  /// `touched` are all the values that it reads or writes.
+  void add_step(Step step, std::span<const Placed> touched = {});
+  void add_copy(StepInfo info, std::span<const Placed> from, std::span<const Placed> to);
+  struct KernelOperands {
+    Operand input{};
+    Operand output{};
+    std::optional<Operand> addend{};
+    std::optional<Operand> scratch{};
+  };
+  void add_kernel(StepInfo info, kernels::Kernel kernel, const KernelOperands& operands);
+
+ private:
+  void infer(const Node& node);
+  bool is_constant(const Node& node) const;
+  Placed allocate(DType dtype, const Shape& shape, const AxisOrder& order);
+  std::optional<Operand> write_into_concat(const Value* value, const AxisOrder& order, Spacing spacing);
+  Placed reorder(const Value* value, const AxisOrder& order);
+  void place_output(int64_t index);
+
+  const Graph& graph_;
+  const CompileOptions& options_;
+  PackedWeights& weights_;
+  Plan plan_;
+  std::deque<Fact> inferred_;
+  std::vector<const Fact*> facts_;
+  /// For each value, where its producer put it and then any copies in other orders.
+  std::vector<std::vector<Placed>> placements_;
+};
+
+/// "int8" for 8-bit integers and "f32" for float32, as a plan names its arithmetic.
+std::string arithmetic_of(DType dtype);
+
+}  // namespace qfuse
