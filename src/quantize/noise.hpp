@@ -10,7 +10,7 @@ class SignalToNoise {
  public:
   /// The signal is the reference's variance: each call's mean is removed, unless it has only one element.
   void add(std::span<const float> reference, std::span<const float> result);
-  /// Infinite where there is no noise; minus infinity where only one side is finite somewhere.
+  /// Infinite where there is no noise; minus infinity where the result lacks a number that the reference has.
   double decibels() const;
 
  private:

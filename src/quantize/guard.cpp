@@ -1,0 +1,129 @@
+#include "quantize/guard.hpp"
+
+#include <cmath>
+
+#include "ops/elementwise.hpp"
+#include "ops/movement.hpp"
+#include "ops/normalization.hpp"
+
+namespace qfuse {
+namespace {
+
+constexpr double max_score_shift = 0.03;
+constexpr double min_logit_decibels = 10;
+constexpr double min_plain_decibels = 20;
+
+bool is_row_of_features(const Type& type) {
+  return type.rank() >= 2 && type.shape[1] != 1 && product(std::span(type.shape).subspan(2)) == 1;
+}
+
+std::vector<double> scores_of(std::span<const float> logits, bool sigmoid) {
+  std::vector<double> scores(logits.begin(), logits.end());
+  const double top = std::ranges::max(scores);
+  double sum = 0;
+  for (double& score : scores) sum += score = sigmoid ? 1 / (1 + std::exp(-score)) : std::exp(score - top);
+  if (!sigmoid)
+    for (double& score : scores) score /= sum;
+  return scores;
+}
+
+}  // namespace
+
+Guard::Guard(const Graph& reference, const Graph& quantized, int threads) {
+  CompileOptions options{.threads = threads};
+  for (const auto& [name, value] : reference.outputs()) add_probes(value, name, options.exposed);
+  reference_ = std::make_unique<Program>(reference, options);
+  quantized_ = std::make_unique<Program>(quantized, options);
+}
+
+void Guard::add_probes(const Value* value, const std::string& name, std::vector<Exposed>& exposed) {
+  if (value->constant || value->contents) return;
+  const Value* source = value;
+  while (source->producer && source->producer->op.is_view()) source = source->producer->input(0);
+  const Node* node = source->producer;
+  if (node && (node->op.is<ops::Concat>() || value->type.dtype != DType::f32)) {
+    // An output that isn't float, such as a mask, is as good as the floats that it is made of.
+    for (const Value* part : node->inputs)
+      if (part) add_probes(part, std::format("{} < {}", name, part->name), exposed);
+    return;
+  }
+  if (value->type.dtype != DType::f32) return;
+
+  const auto add = [&](Probe::Kind kind, const Value* watched, int64_t axis) {
+    probes_.push_back({name, kind});
+    exposed.push_back({watched->id, axis});
+  };
+  if (node && node->op.is<ops::Softmax, ops::LogSoftmax>()) {
+    const int64_t axis =
+        node->op.is<ops::Softmax>() ? node->op.as<ops::Softmax>()->axis : node->op.as<ops::LogSoftmax>()->axis;
+    add(Probe::Kind::softmax, node->input(0), normalize_axis(axis, source->type.rank()));
+  } else if (node && node->op.is<ops::Sigmoid>()) {
+    add(Probe::Kind::sigmoid, node->input(0), 1);
+  } else {
+    add(is_row_of_features(value->type) ? Probe::Kind::maybe_classes : Probe::Kind::plain, value, 1);
+  }
+}
+
+void Guard::Probe::add(const Tensor& reference, const Tensor& result) {
+  const std::span<const float> expected = reference.elements<float>();
+  const std::span<const float> actual = result.elements<float>();
+  noise.add(expected, actual);
+  if (kind == Kind::plain || expected.empty()) return;
+  classes = reference.rank() == 0 ? 1 : reference.shape().back();
+  for (int64_t start = 0; start < reference.size(); start += classes) {
+    const std::vector<double> p = scores_of(expected.subspan(start, classes), kind == Kind::sigmoid);
+    const std::vector<double> q = scores_of(actual.subspan(start, classes), kind == Kind::sigmoid);
+    if (std::ranges::any_of(p, [](double score) { return std::isnan(score); })) continue;
+    for (int64_t i = 0; i < classes; ++i) {
+      weighted_shift += std::max(p[i], q[i]) * std::abs(p[i] - q[i]);
+      weight += std::max(p[i], q[i]);
+    }
+    const auto top = std::ranges::max_element(p);
+    top_scores += *top;
+    agreeing_rows += top - p.begin() == std::ranges::max_element(q) - q.begin() ? 1 : 0;
+    ++rows;
+  }
+}
+
+/// A row of features holds class logits if the float model clearly prefers one of them. An embedding's softmax is
+/// flat, and would hardly move whatever happened to it.
+bool Guard::Probe::has_scores() const {
+  if (rows == 0) return false;
+  return kind != Kind::maybe_classes ||
+         top_scores / static_cast<double>(rows) >= std::min(0.6, 50.0 / static_cast<double>(classes));
+}
+
+void Guard::add(const Sample& sample) {
+  std::vector<Tensor> expected(probes_.size());
+  reference_->run(sample, {.observe = [&](int64_t index, const Tensor& value) { expected[index] = value.clone(); }});
+  quantized_->run(sample,
+                  {.observe = [&](int64_t index, const Tensor& value) { probes_[index].add(expected[index], value); }});
+  ++samples_;
+}
+
+std::vector<OutputError> Guard::errors(double tolerance) const {
+  std::vector<OutputError> errors;
+  for (const Probe& probe : probes_) {
+    const bool scores = probe.has_scores();
+    OutputError& error =
+        errors.emplace_back(probe.name, probe.noise.decibels(),
+                            (scores ? min_logit_decibels : min_plain_decibels) - 20 * std::log10(tolerance));
+    if (!scores) continue;
+    error.score_shift = probe.weight > 0 ? probe.weighted_shift / probe.weight : 0;
+    error.score_shift_limit = max_score_shift * tolerance;
+    if (probe.kind != Probe::Kind::sigmoid)
+      error.top1_agreement = static_cast<double>(probe.agreeing_rows) / static_cast<double>(probe.rows);
+  }
+  return errors;
+}
+
+std::optional<std::string> excess_of(const OutputError& error) {
+  if (error.snr_db < error.snr_limit_db)
+    return std::format("'{}' is {:.1f} dB from float, and needs {:.1f}", error.name, error.snr_db, error.snr_limit_db);
+  if (error.score_shift > error.score_shift_limit)
+    return std::format("the scores of '{}' shift by {:.3g}, and may by {:.3g}", error.name, *error.score_shift,
+                       error.score_shift_limit);
+  return std::nullopt;
+}
+
+}  // namespace qfuse

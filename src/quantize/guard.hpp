@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+
+#include "quantize/noise.hpp"
+#include "quantize/quantize.hpp"
+#include "runtime/program.hpp"
+
+namespace qfuse {
+
+/// Compares an INT8 graph with the float graph that it was copied from, without labels.
+class Guard {
+ public:
+  Guard(const Graph& reference, const Graph& quantized, int threads);
+
+  void add(const Sample& sample);
+  int64_t sample_count() const { return samples_; }
+  /// One for each output, or for each part of an output that is a concat. `tolerance` scales the accepted error.
+  std::vector<OutputError> errors(double tolerance) const;
+
+ private:
+  /// A value that reaches an output unchanged, or the logits of one that holds scores.
+  struct Probe {
+    enum class Kind : uint8_t { plain, softmax, sigmoid, maybe_classes };
+
+    std::string name;
+    Kind kind = Kind::plain;
+    SignalToNoise noise{};
+    double weighted_shift = 0;
+    double weight = 0;
+    double top_scores = 0;
+    int64_t rows = 0;
+    int64_t agreeing_rows = 0;
+    int64_t classes = 0;
+
+    void add(const Tensor& reference, const Tensor& result);
+    bool has_scores() const;
+  };
+
+  void add_probes(const Value* value, const std::string& name, std::vector<Exposed>& exposed);
+
+  std::vector<Probe> probes_;
+  std::unique_ptr<Program> reference_;
+  std::unique_ptr<Program> quantized_;
+  int64_t samples_ = 0;
+};
+
+/// Says which limit the error is past, if any.
+std::optional<std::string> excess_of(const OutputError& error);
+
+}  // namespace qfuse

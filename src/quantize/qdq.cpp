@@ -1,0 +1,66 @@
+#include "quantize/qdq.hpp"
+
+#include "ops/matmul.hpp"
+#include "ops/quantization.hpp"
+#include "quantize/weights.hpp"
+
+namespace qfuse {
+namespace {
+
+/// Adds a node, and names it and its output.
+Value* add_named(Graph& graph, Op op, std::vector<Value*> inputs, const std::string& name, const Node* before) {
+  Node& node = graph.add_node(std::move(op), std::move(inputs), name, before);
+  node.origins = {name};
+  node.output()->name = name;
+  return node.output();
+}
+
+Node& twin_of(const Graph& copy, const Node* node) { return *copy.value(node->output()->id)->producer; }
+
+void round_activation(Graph& graph, const Rounding& rounding, Quantization quantization) {
+  Value* value = graph.value(rounding.value->id);
+  const Node* before = &*(value->producer ? std::next(value->producer->position) : graph.nodes().begin());
+  Value* scale = graph.add_constant(Tensor::scalar(quantization.scale), value->name + "_scale");
+  Value* zero_point =
+      graph.add_constant(Tensor::scalar(static_cast<uint8_t>(quantization.zero_point)), value->name + "_zero_point");
+  Value* bytes =
+      add_named(graph, ops::QuantizeLinear{}, {value, scale, zero_point}, value->name + "_quantized", before);
+  Value* rounded =
+      add_named(graph, ops::DequantizeLinear{}, {bytes, scale, zero_point}, value->name + "_dequantized", before);
+  for (const Node* original : rounding.readers) {
+    Node& reader = twin_of(graph, original);
+    for (size_t index = 0; index < reader.inputs.size(); ++index)
+      if (reader.inputs[index] == value) graph.set_input(reader, index, rounded);
+  }
+}
+
+void replace_weights(Graph& graph, const Multiplication& layer, const RoundedWeights& weights) {
+  Node& node = twin_of(graph, layer.node);
+  const std::string name = node.name + "_weights";
+  Value* levels = graph.add_constant(weights.levels, name + "_quantized");
+  Value* scales = graph.add_constant(Tensor::vector(weights.scales), name + "_scale");
+  Value* zero_points = graph.add_constant(Tensor::zeros(DType::i8, {std::ssize(weights.scales)}), name + "_zero_point");
+  graph.set_input(node, 1,
+                  add_named(graph, ops::DequantizeLinear{.axis = layer.map.output_axis}, {levels, scales, zero_points},
+                            name + "_dequantized", &node));
+  if (!node.op.is<ops::MatMul>())
+    graph.set_input(node, 2, graph.add_constant(Tensor::vector(weights.bias), node.name + "_bias"));
+}
+
+}  // namespace
+
+Graph insert_qdq(const Graph& graph, std::span<const Multiplication> layers, std::span<const Rounding> roundings,
+                 const Calibration& calibration) {
+  Graph quantized = graph.clone();
+  std::map<const Value*, Quantization> chosen;
+  for (const Rounding& rounding : roundings)
+    round_activation(quantized, rounding, chosen[rounding.value] = calibration.quantization_of(rounding.range));
+  for (const Multiplication& layer : layers)
+    if (layer.is_int8())
+      replace_weights(quantized, layer,
+                      round_weights(layer, chosen.at(layer.data()).scale, calibration.mean_input(layer)));
+  quantized.verify();
+  return quantized;
+}
+
+}  // namespace qfuse

@@ -1,0 +1,92 @@
+#include "quantize/quantize.hpp"
+
+#include "quantize/guard.hpp"
+#include "quantize/prepare.hpp"
+#include "quantize/qdq.hpp"
+#include "quantize/streams.hpp"
+
+namespace qfuse {
+namespace {
+
+constexpr int64_t enough_checked_samples = 16;
+
+/// Passes each sample to `user`, and reports the progress.
+auto counted(std::string_view stage, std::optional<int64_t> total, const Progress& progress, auto& user) {
+  return [=, &user](const Sample& sample) {
+    in_context([&] { return std::format("{} a sample", stage); }, [&] { user.add(sample); });
+    if (progress) progress(stage, user.sample_count(), total);
+  };
+}
+
+void count_multiply_adds(const Graph& quantized, std::span<const Multiplication> layers, const Sample& sample,
+                         int threads, Report& report) {
+  std::vector<Shape> shapes;
+  for (const Tensor& input : sample) shapes.push_back(input.shape());
+  const std::vector<StepInfo> steps = Program(quantized, {.threads = threads}).plan(shapes);
+  double total = 0;
+  for (const StepInfo& step : steps) total += static_cast<double>(step.macs);
+  const auto share_of = [&](const auto& selects) {
+    double macs = 0;
+    for (const StepInfo& step : steps) macs += selects(step) ? static_cast<double>(step.macs) : 0;
+    return total > 0 ? macs / total : 0;
+  };
+  report.int8_share = share_of([](const StepInfo& step) { return step.dtype == "int8"; });
+  report.int8_layers = std::ranges::count_if(layers, &Multiplication::is_int8);
+  for (const Multiplication& layer : layers)
+    if (!layer.is_int8())
+      report.float_layers.push_back({layer.node->name, layer.why_float, share_of([&](const StepInfo& step) {
+                                       return std::ranges::count(step.nodes, layer.node->name) > 0;
+                                     })});
+}
+
+}  // namespace
+
+Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptions options) {
+  require(options.tolerance > 0, "the tolerance must be above 0, not {}", options.tolerance);
+  const Graph prepared = prepare(graph);
+  const std::vector<Multiplication> layers = find_multiplications(prepared, options.keep_float);
+  require(!layers.empty(), "nothing can run in INT8: the model has no convolution or matrix product");
+  require(std::ranges::any_of(layers, &Multiplication::is_int8),
+          "nothing can run in INT8: {} stays float because {}, and so do all others", *layers[0].node,
+          layers[0].why_float);
+  const std::vector<Rounding> roundings = place_roundings(prepared, layers);
+
+  Calibration calibration(prepared, layers, roundings, options.threads);
+  samples = unbatched(prepared, std::move(samples));
+  if (options.validate) {
+    const auto calibrate = counted("calibrating", samples.count, options.progress, calibration);
+    while (const std::optional<Sample> sample = samples.next()) calibrate(*sample);
+  } else {
+    const std::optional<int64_t> total =
+        samples.count ? std::optional(*samples.count - held_back_of(*samples.count)) : std::nullopt;
+    options.validate = stream_of(hold_back(samples, counted("calibrating", total, options.progress, calibration)));
+  }
+  require(calibration.sample_count() > 0, "there are no calibration samples");
+
+  Quantized result{insert_qdq(prepared, layers, roundings, calibration), {}, {}};
+  Guard guard(prepared, result.graph, options.threads);
+  const auto check = counted("checking", options.validate->count, options.progress, guard);
+  while (std::optional<Sample> sample = options.validate->next()) {
+    check(*sample);
+    if (guard.sample_count() == 1) result.sample = *std::move(sample);
+  }
+  require(guard.sample_count() > 0, "no sample is left to check the result on: give at least two, or validation data");
+
+  Report& report = result.report;
+  report.calibration_samples = calibration.sample_count();
+  report.checked_samples = guard.sample_count();
+  report.outputs = guard.errors(options.tolerance);
+  for (const OutputError& error : report.outputs)
+    if (const std::optional<std::string> excess = excess_of(error))
+      fail(
+          "the INT8 model is too far from float: {}. Keep its sensitive layers in float, or raise the tolerance to "
+          "accept it",
+          *excess);
+  if (report.checked_samples < enough_checked_samples)
+    report.notes.push_back(std::format("The check is weak: it had only {} of the {} samples that it should have.",
+                                       report.checked_samples, enough_checked_samples));
+  count_multiply_adds(result.graph, layers, result.sample, options.threads, report);
+  return result;
+}
+
+}  // namespace qfuse

@@ -1,0 +1,72 @@
+#include "quantize/streams.hpp"
+
+#include <random>
+
+#include "base/arithmetic.hpp"
+
+namespace qfuse {
+namespace {
+
+constexpr size_t max_held = 32;
+
+}  // namespace
+
+SampleStream stream_of(std::vector<Sample> samples) {
+  const int64_t count = std::ssize(samples);
+  return {[samples = std::move(samples), next = size_t{0}]() mutable {
+            return next < samples.size() ? std::optional(samples[next++]) : std::nullopt;
+          },
+          count};
+}
+
+SampleStream unbatched(const Graph& graph, SampleStream batches) {
+  const auto has_batch = [&](const Value* input) {
+    return input->type.rank() > 1 && input->type.shape[0].symbol() &&
+           input->type.shape[0] == graph.inputs()[0]->type.shape[0];
+  };
+  if (graph.inputs().empty() || !std::ranges::all_of(graph.inputs(), has_batch)) return batches;
+  return {[next = std::move(batches.next), batch = Sample(), rows = Range(),
+           rank = graph.inputs()[0]->type.rank()]() mutable -> std::optional<Sample> {
+            if (rows.size() == 0) {
+              std::optional<Sample> fresh = next();
+              if (!fresh) return std::nullopt;
+              batch = *std::move(fresh);
+              rows = {0, batch[0].rank() > 1 ? batch[0].shape()[0] : 0};
+              const auto fits = [&](const Tensor& input) { return input.rank() > 1 && input.shape()[0] == rows.end; };
+              // A sample that doesn't fit the model goes on as it is, to be refused with its own shape.
+              if (rows.end <= 1 || !std::ranges::all_of(batch, fits) || batch[0].rank() != rank) {
+                rows = {};
+                return batch;
+              }
+            }
+            Sample sample;
+            for (const Tensor& input : batch) sample.push_back(input.rows(rows.begin, rows.begin + 1).clone());
+            ++rows.begin;
+            return sample;
+          },
+          batches.count};
+}
+
+int64_t held_back_of(int64_t samples) { return std::min<int64_t>(max_held, (samples + 1) / 3); }
+
+std::vector<Sample> hold_back(const SampleStream& samples, const std::function<void(const Sample&)>& calibrate) {
+  // Reservoir sampling. The generator's own output is the same in every library; its distributions are not.
+  std::mt19937_64 random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the draw must repeat.
+  std::vector<Sample> held;
+  size_t seen = 0;
+  while (std::optional<Sample> sample = samples.next()) {
+    const size_t slot = random() % ++seen;
+    if (held.size() < max_held) {
+      held.push_back(*std::move(sample));
+      std::swap(held.back(), held[slot]);
+      continue;
+    }
+    if (slot < max_held) std::swap(held[slot], *sample);
+    calibrate(*sample);
+  }
+  for (const int64_t kept = held_back_of(static_cast<int64_t>(seen)); std::ssize(held) > kept; held.pop_back())
+    calibrate(held.back());
+  return held;
+}
+
+}  // namespace qfuse
