@@ -1,8 +1,6 @@
 #include "ops/reduce.hpp"
 
-#include <cmath>
 #include <limits>
-#include <numeric>
 
 #include "base/strided.hpp"
 #include "ops/checks.hpp"
@@ -17,10 +15,10 @@ std::vector<int64_t> reduced_axes(std::vector<int64_t> listed, int64_t rank, int
 /// Floats add up in double, and integers wrap around.
 template <class T>
 auto wide_sum(std::span<T> group) {
-  if constexpr (std::is_floating_point_v<T>)
-    return std::accumulate(group.begin(), group.end(), 0.0);
-  else
-    return static_cast<int64_t>(std::accumulate(group.begin(), group.end(), uint64_t{0}));
+  constexpr bool floating = std::is_floating_point_v<T>;
+  std::conditional_t<floating, double, uint64_t> sum = 0;
+  for (const T x : group) sum += x;
+  return static_cast<std::conditional_t<floating, double, int64_t>>(sum);
 }
 
 template <class T>
