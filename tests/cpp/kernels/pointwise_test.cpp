@@ -1,0 +1,163 @@
+#include "kernels/pointwise.hpp"
+
+#include <cmath>
+#include <limits>
+
+#include "kernels/kernel_tester.hpp"
+
+namespace qfuse::kernels {
+namespace {
+
+using Kind = Stage::Kind;
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+constexpr auto input_types = std::to_array({DType::f32, DType::u8, DType::i32});
+
+Quantization random_meaning(Dice& dice, DType dtype) {
+  if (dtype == DType::u8) return random_quantization(dice);
+  return dtype == DType::i32 ? Quantization{3e-9F, 0} : Quantization{};
+}
+
+Matrix reals_of(Matrix input, Quantization meaning) {
+  input.dtype = DType::f32;
+  for (double& value : input.values)
+    value = (static_cast<float>(value) - static_cast<float>(meaning.zero_point)) * meaning.scale;
+  return input;
+}
+
+/// From one row for each plane of each image, to one for each pixel.
+Matrix interleaved(const Matrix& planar, int64_t planes) {
+  const int64_t pixels = planar.channels;
+  Matrix result{planar.dtype, planar.rows / planes * pixels, planes};
+  for (int64_t row = 0; row < result.rows; ++row)
+    for (int64_t plane = 0; plane < planes; ++plane)
+      result.at(row, plane) = planar.at(row / pixels * planes + plane, row % pixels);
+  return result;
+}
+
+Matrix row_of(std::vector<double> values) { return {DType::f32, 1, std::ssize(values), std::move(values)}; }
+
+/// Every 64th from -8 to 8, and the floats on each side: the ties of a scale of 1/32, and the stages' corners.
+Matrix ties_and_neighbours() {
+  std::vector<double> values;
+  for (int step = 0; step <= 512; ++step) {
+    const float tie = static_cast<float>(step) / 64;
+    for (const float value : {std::nextafter(tie, -infinity), tie, std::nextafter(tie, infinity)})
+      values.insert(values.end(), {value, -value});
+  }
+  return row_of(values);
+}
+
+Matrix powers_of_both_signs(int lowest, int highest) {
+  std::vector<double> values;
+  for (int exponent = lowest; exponent <= highest; ++exponent)
+    for (const float mantissa : {1.0F, -1.0F, 1.37F, -1.37F}) values.push_back(std::ldexp(mantissa, exponent));
+  return row_of(values);
+}
+
+class PointwiseKernel : public KernelTest {
+ protected:
+  void expect_pointwise(Dice& dice, const Matrix& input, Quantization meaning, const Epilogue& epilogue) {
+    SCOPED_TRACE(std::format("{} by {} of {}, {}", input.rows, input.channels, input.dtype, describe(epilogue)));
+    const Matrix addend = random_addend(dice, epilogue, input);
+    expect_output(dice,
+                  [&](int64_t, int threads) {
+                    return plan_pointwise({input.dtype, meaning, epilogue}, input.rows, input.channels, GetParam(),
+                                          threads);
+                  },
+                  {input, addend, reference_epilogue(epilogue, reals_of(input, meaning), addend)});
+  }
+
+  void check(int64_t rows, int64_t channels) {
+    for (const DType dtype : input_types)
+      run_case([&](Dice& dice) {
+        const Matrix input = random_matrix(dice, dtype, rows, channels);
+        const Quantization meaning = random_meaning(dice, dtype);
+        expect_pointwise(dice, input, meaning, random_epilogue(dice, true));
+        expect_pointwise(dice, input, meaning, scaled_for(dice, reals_of(input, meaning), random_epilogue(dice, true)));
+      });
+  }
+
+  void check_floats(const Matrix& input, const Epilogue& epilogue) {
+    run_case([&](Dice& dice) { expect_pointwise(dice, input, {}, epilogue); });
+  }
+
+  void check_stage(const Matrix& input, Stage stage) { check_floats(input, {.stages = {stage}}); }
+
+  void check_interleaving(int64_t images, int64_t planes, int64_t pixels) {
+    run_case([&](Dice& dice) {
+      const DType dtype = dice.one_of({DType::f32, DType::u8});
+      Pointwise pointwise{dtype, random_meaning(dice, dtype), random_epilogue(dice, false)};
+      pointwise.epilogue.dtype = DType::u8;
+      SCOPED_TRACE(
+          std::format("{} by {} by {} of {}, {}", images, planes, pixels, dtype, describe(pointwise.epilogue)));
+      const Matrix input = random_matrix(dice, dtype, images * planes, pixels);
+      const Matrix reals = interleaved(reals_of(input, pointwise.meaning), planes);
+      expect_output(
+          dice,
+          [&](int64_t, int threads) {
+            return plan_interleaving_pointwise(pointwise, images, planes, pixels, GetParam(), threads);
+          },
+          {.input = input, .addend = {}, .expected = reference_epilogue(pointwise.epilogue, reals, {}), .dense = true});
+    });
+  }
+};
+
+TEST_P(PointwiseKernel, MatchesAtTheEdgesOfVectorsAndPieces) {
+  for (const int64_t width : {2, 4, 8, 16, 32, 64, 512, 1024, 2048})
+    for (const int64_t channels : {width - 1, width, width + 1})
+      for (const int64_t rows : {1, 3}) check(rows, channels);
+  for (const int64_t rows : {63, 64, 65, 127, 128, 129, 255, 256, 257}) check(rows, 3);
+}
+
+TEST_P(PointwiseKernel, MatchesHoweverItIsSplit) {
+  check(1, 20'001);
+  check(3, 7001);
+  check(601, 37);
+}
+
+TEST_P(PointwiseKernel, RunsEveryExactStage) {
+  for (const Stage stage : std::initializer_list<Stage>{{Kind::add},
+                                                        {Kind::affine, 1.1F, -0.3F},
+                                                        {Kind::round, 0x1p-5F, 0},
+                                                        {Kind::round, 0x1p-5F, 131},
+                                                        {Kind::round, 0.03F, 255},
+                                                        {Kind::clamp, 0, 6},
+                                                        {Kind::clamp, 0, infinity},
+                                                        {Kind::leaky_relu, 0.1F},
+                                                        {Kind::hard_sigmoid, 0.2F, 0.5F},
+                                                        {Kind::hard_swish, 1.0F / 6, 0.5F}}) {
+    check_stage(ties_and_neighbours(), stage);
+    check_stage(powers_of_both_signs(-149, 127), stage);
+    check_stage(row_of({infinity, -infinity, std::nan(""), 1}), stage);
+  }
+}
+
+TEST_P(PointwiseKernel, BoundsTheErrorOfEveryInexactStage) {
+  for (const Kind kind : {Kind::sigmoid, Kind::tanh, Kind::silu}) {
+    check_stage(ties_and_neighbours(), {kind});
+    check_stage(powers_of_both_signs(-40, 20), {kind});
+  }
+}
+
+TEST_P(PointwiseKernel, RoundsHalvesToEvenAndSaturates) {
+  for (const int32_t zero_point : {0, 37, 128, 255}) {
+    const Epilogue quantize{.dtype = DType::u8, .output = {0x1p-5F, zero_point}};
+    check_floats(ties_and_neighbours(), quantize);
+    check_floats(powers_of_both_signs(-10, 127), quantize);
+    check_floats(row_of({infinity, -infinity}), quantize);
+  }
+}
+
+TEST_P(PointwiseKernel, InterleavesPlanes) {
+  for (int64_t planes = 2; planes <= max_interleaved_planes; ++planes) {
+    for (const int64_t width : {2, 16, 32, 64, 128, 1024})
+      for (const int64_t pixels : {width - 1, width, width + 1}) check_interleaving(2, planes, pixels);
+    check_interleaving(3, planes, 3001);
+  }
+}
+
+INSTANTIATE_FOR_EACH_ISA(PointwiseKernel);
+
+}  // namespace
+}  // namespace qfuse::kernels

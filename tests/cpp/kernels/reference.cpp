@@ -1,0 +1,118 @@
+#include "kernels/reference.hpp"
+
+#include <cmath>
+#include <limits>
+
+namespace qfuse::kernels {
+namespace {
+
+using Kind = Stage::Kind;
+
+/// Highway promises 1 ulp for exp, to which an add and a division come, and 4 for tanh.
+constexpr double inexact_relative_error = 4 * std::numeric_limits<float>::epsilon();
+/// The kernels hold exp within the normal floats, so a sigmoid ends at e^-87 and not at zero.
+constexpr double inexact_absolute_error = 1e-30;
+
+bool is_inexact(Kind kind) { return kind == Kind::sigmoid || kind == Kind::tanh || kind == Kind::silu; }
+
+double apply(Stage stage, float x, float addend) {
+  const auto [kind, alpha, beta] = stage;
+  const auto gate = [&] { return std::clamp(std::fma(x, alpha, beta), 0.0F, 1.0F); };
+  const double wide = x;
+  // clang-format off
+  switch (kind) {
+    case Kind::add: return x + addend;
+    case Kind::affine: return std::fma(x, alpha, beta);
+    case Kind::round: return (std::clamp(std::nearbyint(x / alpha) + beta, 0.0F, 255.0F) - beta) * alpha;
+    case Kind::clamp: return std::clamp(x, alpha, beta);
+    case Kind::leaky_relu: return x < 0 ? x * alpha : x;
+    case Kind::sigmoid: return 1 / (1 + std::exp(-wide));
+    case Kind::tanh: return std::tanh(wide);
+    case Kind::silu: return wide / (1 + std::exp(-wide));
+    case Kind::hard_sigmoid: return gate();
+    case Kind::hard_swish: return x * gate();
+  }
+  // clang-format on
+  fail("unknown stage");
+}
+
+double byte_at_level(float level, int32_t zero_point) {
+  return std::clamp(static_cast<double>(std::nearbyint(level)) + zero_point, 0.0, 255.0);
+}
+
+double stored(const Epilogue& epilogue, double y) {
+  if (epilogue.dtype == DType::f32) return y;
+  return byte_at_level(static_cast<float>(y) / epilogue.output.scale, epilogue.output.zero_point);
+}
+
+}  // namespace
+
+Expected reference_epilogue(const Epilogue& epilogue, const Matrix& results, const Matrix& addend) {
+  if (epilogue.dtype == DType::i32) return {results};
+  const bool inexact = !epilogue.stages.empty() && is_inexact(epilogue.stages.back().kind);
+  const Quantization meaning = epilogue.addend.value_or(Quantization{});
+  Expected expected{{epilogue.dtype, results.rows, results.channels}};
+  for (int64_t row = 0; row < results.rows; ++row)
+    for (int64_t channel = 0; channel < results.channels; ++channel) {
+      const float other =
+          addend.values.empty() ? 0 : static_cast<float>(addend.at(row, channel) - meaning.zero_point) * meaning.scale;
+      double y = static_cast<float>(results.at(row, channel));
+      if (!epilogue.scale.empty()) y = std::fma(static_cast<float>(y), epilogue.scale[channel], epilogue.bias[channel]);
+      for (const Stage& stage : epilogue.stages) y = apply(stage, static_cast<float>(y), other);
+      const double error = inexact ? std::abs(y) * inexact_relative_error + inexact_absolute_error : 0;
+      expected.low.at(row, channel) = stored(epilogue, y - error);
+      expected.high.at(row, channel) = stored(epilogue, y + error);
+    }
+  return expected;
+}
+
+std::optional<Expected> reference_requantizer(const Epilogue& epilogue, const Matrix& sums, const Matrix& addend) {
+  const std::vector<Stage>& stages = epilogue.stages;
+  const bool adds = epilogue.addend && !stages.empty() && stages.front().kind == Kind::add;
+  const bool clamps = !stages.empty() && stages.back().kind == Kind::clamp;
+  if (epilogue.dtype != DType::u8 || std::ssize(stages) != int64_t{adds} + int64_t{clamps}) return std::nullopt;
+
+  const auto [step, zero_point] = epilogue.output;
+  const float addend_scale = adds ? epilogue.addend->scale / step : 0;
+  const float addend_zero = adds ? static_cast<float>(epilogue.addend->zero_point) * epilogue.addend->scale : 0;
+  const double low = clamps ? stored(epilogue, stages.back().alpha) : 0;
+  const double high = clamps ? stored(epilogue, stages.back().beta) : 255;
+  Matrix bytes{DType::u8, sums.rows, sums.channels};
+  for (int64_t channel = 0; channel < sums.channels; ++channel) {
+    const float scale = epilogue.scale[channel] / step;
+    const float bias = (epilogue.bias[channel] - addend_zero) / step;
+    if (std::abs(scale) * 0x1p31F + std::abs(bias) + 255 * addend_scale >= 0x1p30F) return std::nullopt;
+    for (int64_t row = 0; row < sums.rows; ++row) {
+      float level = std::fma(static_cast<float>(sums.at(row, channel)), scale, bias);
+      if (adds) level = std::fma(static_cast<float>(addend.at(row, channel)), addend_scale, level);
+      bytes.at(row, channel) = std::clamp(byte_at_level(level, zero_point), low, high);
+    }
+  }
+  return Expected{std::move(bytes)};
+}
+
+std::vector<Tap> taps_of(const Geometry& geometry, int64_t output_pixel) {
+  const auto& [batch, y, x] = geometry;
+  const int64_t image = output_pixel / (y.output * x.output);
+  const int64_t top = output_pixel / x.output % y.output * y.stride - y.pad_begin;
+  const int64_t left = output_pixel % x.output * x.stride - x.pad_begin;
+  std::vector<Tap> taps;
+  taps.reserve(y.kernel * x.kernel);
+  for (int64_t index = 0; index < y.kernel * x.kernel; ++index) {
+    const int64_t row = top + index / x.kernel * y.dilation;
+    const int64_t column = left + index % x.kernel * x.dilation;
+    if (row >= 0 && row < y.input && column >= 0 && column < x.input)
+      taps.push_back({index, (image * y.input + row) * x.input + column});
+    else if (row < y.input + y.pad_end && column < x.input + x.pad_end)
+      taps.push_back({index});
+  }
+  return taps;
+}
+
+WindowAxis with_output(WindowAxis axis, bool rounds_up) {
+  const int64_t room = axis.pad_begin + axis.input + axis.pad_end - axis.extent();
+  axis.output = (rounds_up ? ceil_div : floor_div)(room, axis.stride) + 1;
+  return axis;
+}
+
+}  // namespace qfuse::kernels
