@@ -61,7 +61,7 @@ std::vector<TimedStep> profile(const Model& model, Tensors inputs, const BenchOp
   const std::vector<StepInfo> plan = model.plan(inputs);
   std::vector<double> seconds(plan.size());
   const int64_t runs =
-      std::ssize(time_runs("Profiling", options, [&] { model.run(inputs, {.step_seconds = &seconds}); }));
+      std::ssize(time_runs("profiling", options, [&] { model.run(inputs, {.step_seconds = &seconds}); }));
   std::vector<TimedStep> steps;
   steps.reserve(plan.size());
   for (size_t i = 0; i < plan.size(); ++i) steps.push_back({plan[i], 1000 * seconds[i] / runs});
@@ -85,9 +85,9 @@ Benchmark measure(const std::filesystem::path& path, const LoadOptions& load_opt
   const auto run = [&] { model.run(inputs); };
   result.first_run_ms = 1000 * seconds_of(run);
   result.peak_memory_bytes = peak_memory_bytes();  // Before our own list of times grows.
-  time_runs("Warming up", {.seconds = std::min(options.seconds / 10, 0.2)}, run);
+  time_runs("warming up", {.seconds = std::min(options.seconds / 10, 0.2)}, run);
 
-  const std::vector<double> times = time_runs("Timing", options, run);
+  const std::vector<double> times = time_runs("timing", options, run);
   result.runs = std::ssize(times);
   result.latency_ms = summarize(times);
   const int64_t batch = batch_axis(result.inputs).value_or(1).value();

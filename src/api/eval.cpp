@@ -81,7 +81,7 @@ Evaluation score_and_compare(std::span<const Model> models, const DataSet& data,
     if (comparer) comparer->add_outputs(outputs[0], outputs[1], std::ssize(batch->sources));
     if (comparer && result.samples < samples_for_layers) comparer->add_layers(batch->inputs);
     result.samples += std::ssize(batch->sources);
-    if (options.progress) options.progress("Evaluating", result.samples, reader.sample_count());
+    if (options.progress) options.progress("evaluating", result.samples, reader.sample_count());
   }
   for (const Scorer& scorer : scorers) result.accuracy.push_back(scorer.accuracy());
   if (comparer) result.comparison = comparer->result();

@@ -49,7 +49,7 @@ void measure_speed(const Model& original, const Model& int8, Tensors sample, con
   for (int64_t turn = 1; turn <= turns; ++turn) {
     take_turn(original, float_times);
     take_turn(int8, int8_times);
-    if (progress) progress("Timing", turn, turns);
+    if (progress) progress("timing", turn, turns);
   }
   report.float_ms = 1000 * quantile(float_times, 0.5);
   report.int8_ms = 1000 * quantile(int8_times, 0.5);

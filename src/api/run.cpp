@@ -117,7 +117,7 @@ RunResult run_and_save(const Model& model, const DataSet& data, const RunOptions
     for (size_t i = 0; i < outputs.size(); ++i) collectors[i].add(outputs[i], std::ssize(batch->sources));
     if (!names.empty()) add_predictions(ports.at(0), outputs[0], reader, *batch, names, options, result);
     result.samples += std::ssize(batch->sources);
-    if (options.progress) options.progress("Running", result.samples, reader.sample_count());
+    if (options.progress) options.progress("running", result.samples, reader.sample_count());
   }
 
   NamedTensors arrays;

@@ -165,7 +165,7 @@ def test_progress_is_redrawn_on_a_terminal(project):
         while more := os.read(screen, 4096):
             shown += more
     os.close(screen)
-    assert b"Timing [====" in shown
+    assert b"timing [====" in shown
     assert b"\n" not in shown
     assert shown.endswith(b"\r\x1b[K")
 
