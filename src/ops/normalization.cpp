@@ -48,8 +48,10 @@ void log_softmax(std::vector<double>& line) {
 
 Type BatchNormalization::infer(const Operands& in) const {
   const Type& data = with_channels(in);
+  // Where the channels are dynamic, the parameters must still agree with each other: passes fold them at load.
+  const Dim channels = data.shape[1].is_constant() ? data.shape[1] : product(in[1].shape);
   for (int64_t index = 1; const char* role : {"the scale", "the bias", "the mean", "the variance"})
-    require_per_channel(in, index++, data.shape[1], role);
+    require_per_channel(in, index++, channels, role);
   return data;
 }
 

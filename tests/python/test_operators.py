@@ -318,7 +318,7 @@ def test_graph_follows_the_input_size(build, tmp_path):
         (case("Conv", X(1, 3, 8, 8), W(4, 3, 3, 3), kernel_shape=[5, 5]), "kernel_shape"),
         (case("MaxPool", X(1, 3, 8, 8), kernel_shape=[2, 2], pads=[2, 0, 0, 0]), "pad of 2"),
         (case("MaxPool", X(1, 3, 8, 8), kernel_shape=[2, 2], outputs=2), "optional output"),
-        (case("MatMul", X(2, 3), W(4, 5)), "inner sizes"),
+        (case("MatMul", X(2, 3), W(4, 5)), r"float32\[2, 3\].* 4"),
         (case("Gemm", X(2, 3), W(3, 5), W(4)), "the bias"),
         (case("BatchNormalization", X(2, 3), W(3), W(3), W(2), W(3)), "the mean"),
         (case("BatchNormalization", X(2, 3), W(3), W(3), W(3), W(3), training_mode=1), "training"),
