@@ -1,6 +1,6 @@
 #include "kernels/depthwise.hpp"
 
-#include <array>
+#include <cstring>
 
 #include "base/thread_pool.hpp"
 #include "kernels/depthwise_row.hpp"
@@ -21,8 +21,8 @@ class Depthwise final : public Int8Layer {
         finish_(finish_block_for(isa)),
         epilogue_(std::move(epilogue)),
         channels_(weights.outputs),
-        lanes_(round_up(channels_, kernel_.block())) {
-    padding_.fill(static_cast<uint8_t>(weights.zero_point));
+        lanes_(round_up(channels_, kernel_.block())),
+        zero_point_(weights.zero_point) {
     std::vector<int64_t> channel_of_lane(lanes_);
     for (int64_t lane = 0; lane < lanes_; ++lane) channel_of_lane[lane] = kernel_.channel_of(lane);
     if (!epilogue_.has_addend()) requantizer_ = Requantizer::fold(epilogue_, channel_of_lane, heap);
@@ -37,10 +37,8 @@ class Depthwise final : public Int8Layer {
     const int64_t parts =
         ceil_div(geometry.x.output, std::max(min_part_pixels, part_bytes / (channels_ * geometry.x.stride)));
     return [this, geometry, threads, parts](const Buffers& buffers) {
-      parallel_ranges(geometry.batch * geometry.y.output * parts, threads, [&](Range range) {
-        for (int64_t index = range.begin; index < range.end; ++index)
-          convolve(geometry, buffers, index / parts, split_evenly(geometry.x.output, parts, index % parts));
-      });
+      parallel_ranges(geometry.batch * geometry.y.output * parts, threads,
+                      [&](Range range) { convolve(geometry, buffers, parts, range); });
     };
   }
 
@@ -64,33 +62,38 @@ class Depthwise final : public Int8Layer {
     }
   }
 
-  void convolve(const Geometry& geometry, const Buffers& buffers, int64_t row, Range columns) const {
+  /// Each row is cut into `parts`, and `range` counts those through the whole batch.
+  void convolve(const Geometry& geometry, const Buffers& buffers, int64_t parts, Range range) const {
     const auto& [batch, y, x] = geometry;
-    const int64_t sum_bytes = requantizer_ ? 0 : columns.size() * lanes_ * 4;
-    std::byte* scratch = thread_scratch(sum_bytes + y.kernel * static_cast<int64_t>(sizeof(void*)));
+    const int64_t row_bytes = x.input * buffers.input.stride;
+    const int64_t sum_bytes = requantizer_ ? 0 : ceil_div(x.output, parts) * lanes_ * 4;
+    const int64_t pointer_bytes = y.kernel * static_cast<int64_t>(sizeof(void*));
+    std::byte* scratch = thread_scratch(sum_bytes + pointer_bytes + row_bytes + cache_line);
     auto* inputs = reinterpret_cast<const uint8_t**>(scratch + sum_bytes);
-    const auto* image = reinterpret_cast<const uint8_t*>(buffers.input.data) +
-                        row / y.output * y.input * x.input * buffers.input.stride;
-    for (int64_t tap = 0; tap < y.kernel; ++tap) {
-      const int64_t source = y.source(row % y.output, tap);
-      inputs[tap] = source >= 0 && source < y.input ? image + source * x.input * buffers.input.stride : nullptr;
-    }
+    auto* padding = reinterpret_cast<uint8_t*>(scratch + sum_bytes + pointer_bytes);
+    int64_t padding_bytes = cache_line;
+    std::memset(padding, zero_point_, padding_bytes);
 
-    const Range pixels{row * x.output + columns.begin, row * x.output + columns.end};
-    DepthwiseRow part{inputs,
-                      y.kernel,
-                      buffers.input.stride,
-                      x,
-                      padding_.data(),
-                      weights_.data(),
-                      start_.data(),
-                      Sink::at(requantizer_, buffers, pixels.begin, {0, channels_})};
-    part.x.output = columns.size();
-    part.x.pad_begin -= columns.begin * x.stride;
-    part.sink.sums = {reinterpret_cast<int32_t*>(scratch), lanes_};
-    kernel_.convolve(part);
-    if (!requantizer_)
-      finish_(epilogue_, {.data = scratch, .stride = lanes_, .rows = pixels, .channels = {0, channels_}}, buffers);
+    DepthwiseRow part{inputs, y.kernel, buffers.input.stride, x, padding, weights_.data(), start_.data()};
+    for (int64_t index = range.begin; index < range.end; ++index) {
+      const int64_t row = index / parts;
+      const auto* image = reinterpret_cast<const uint8_t*>(buffers.input.data) + row / y.output * y.input * row_bytes;
+      for (int64_t tap = 0; tap < y.kernel; ++tap) {
+        const int64_t source = y.source(row % y.output, tap);
+        inputs[tap] = source >= 0 && source < y.input ? image + source * row_bytes : padding;
+        if (inputs[tap] == padding && padding_bytes < row_bytes)
+          std::memset(padding, zero_point_, padding_bytes = row_bytes);
+      }
+      const Range columns = split_evenly(x.output, parts, index % parts);
+      const Range pixels{row * x.output + columns.begin, row * x.output + columns.end};
+      part.x.output = columns.size();
+      part.x.pad_begin = x.pad_begin - columns.begin * x.stride;
+      part.sink = Sink::at(requantizer_, buffers, pixels.begin, {0, channels_});
+      part.sink.sums = {reinterpret_cast<int32_t*>(scratch), lanes_};
+      kernel_.convolve(part);
+      if (!requantizer_)
+        finish_(epilogue_, {.data = scratch, .stride = lanes_, .rows = pixels, .channels = {0, channels_}}, buffers);
+    }
   }
 
   Isa isa_;
@@ -99,7 +102,7 @@ class Depthwise final : public Int8Layer {
   Epilogue epilogue_;
   int64_t channels_;
   int64_t lanes_;
-  std::array<uint8_t, cache_line> padding_{};
+  int32_t zero_point_;
   std::optional<Requantizer> requantizer_;
   std::span<int32_t> start_;
   std::span<int32_t> weights_;

@@ -1,7 +1,5 @@
 #include "kernels/depthwise_row.hpp"
 
-#include <cstring>
-
 #include "kernels/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -29,6 +27,8 @@ struct WordTaps {
     vectors[1] = hn::BitCast(i32, hn::InterleaveUpper(i16, a, b));
   }
 
+  static HWY_INLINE I32 repeat(uint8_t level) { return hn::BitCast(i32, hn::Set(i16, level)); }
+
   static HWY_INLINE I32 dot(I32 sum, I32 x, I32 w) {
     return pinned(hn::Add(sum, hn::WidenMulPairwiseAdd(i32, hn::BitCast(i16, x), hn::BitCast(i16, w))));
   }
@@ -53,163 +53,162 @@ struct ByteTaps {
     vectors[3] = hn::BitCast(i32, hn::InterleaveUpper(i16, upper[0], upper[1]));
   }
 
+  static HWY_INLINE I32 repeat(uint8_t level) { return hn::BitCast(i32, hn::Set(u8, level)); }
+
   static HWY_INLINE I32 dot(I32 sum, I32 x, I32 w) { return Dot::dot(sum, &x, &w); }
 };
 
 /// One block of channels along the row.
-template <class Taps>
+template <class Taps, Finish finish, bool whole>
 class BlockRow {
  public:
   static constexpr int taps = Taps::taps;
   static constexpr int64_t block = taps * lanes;
 
-  HWY_INLINE BlockRow(const DepthwiseRow& row, int64_t channel)
+  HWY_INLINE BlockRow(const DepthwiseRow& row, int64_t channel, int64_t weights_per_lane)
       : row_(row),
         channel_(channel),
-        weights_(row.weights + channel * row.x.kernel * ceil_div(row.height, taps)),
-        sink_(moved_to(row.sink, channel)),
-        requantizer_(sink_) {}
+        channels_(row.sink.channels - channel),
+        weights_(row.weights + channel * weights_per_lane),
+        start_(row.start + channel),
+        requantizer_(row.sink, channel),
+        to_(finish == Finish::keep_sums ? reinterpret_cast<uint8_t*>(row.sink.sums.data + channel)
+                                        : row.sink.output.data + channel),
+        to_step_(finish == Finish::keep_sums ? row.sink.sums.stride * 4 : row.sink.output.stride) {}
 
   /// Any window: every tap's column is read again.
-  HWY_INLINE void convolve() const {
+  HWY_INLINE void convolve() {
     const int64_t groups = ceil_div(row_.height, taps);
     for (int64_t output = 0; output < row_.x.output; ++output) {
-      Sums sums = start();
+      I32 sums[taps];
+      start(sums);
       for (int64_t tap = 0; tap < row_.x.kernel; ++tap) {
         const int64_t column = row_.x.source(output, tap);
+        const bool real = column >= 0 && column < row_.x.input;
         for (int64_t group = 0; group < groups; ++group) {
           const uint8_t* rows[taps];
-          HWY_UNROLL(4) for (int i = 0; i < taps; ++i) {
-            const uint8_t* input = row_.inputs[std::min(group * taps + i, row_.height - 1)];
-            const bool real = input != nullptr && column >= 0 && column < row_.x.input;
-            rows[i] = real ? input + column * row_.input_stride + channel_ : row_.padding;
-          }
-          accumulate(sums, interleaved(rows), tap * groups + group);
+          HWY_UNROLL(4)
+          for (int i = 0; i < taps; ++i) rows[i] =
+              real ? row_.inputs[std::min(group * taps + i, row_.height - 1)] + column * row_.input_stride + channel_
+                   : row_.padding;
+          I32 x[taps];
+          Taps::interleave(rows, x);
+          accumulate(sums, x, tap * groups + group);
         }
       }
-      finish(sums, output);
+      store(sums);
     }
   }
 
   /// A square, undilated window: each column is read once, and added to all the outputs that it is part of.
   template <int size, int stride>
-  HWY_INLINE void slide() const {
+  HWY_INLINE void slide() {
     constexpr int groups = (size + taps - 1) / taps;
     constexpr int open = (size + stride - 1) / stride;
     const uint8_t* inputs[size];
-    int64_t steps[size];
-    HWY_UNROLL(7) for (int y = 0; y < size; ++y) {
-      inputs[y] = row_.inputs[y] != nullptr ? row_.inputs[y] + channel_ : row_.padding;
-      steps[y] = row_.inputs[y] != nullptr ? row_.input_stride : 0;
-    }
-    int64_t column = -row_.x.pad_begin;
-    if (column > 0) HWY_UNROLL(7) for (int y = 0; y < size; ++y) inputs[y] += column * steps[y];
-    const auto width = static_cast<uint64_t>(row_.x.input);
-    const uint8_t* const padding = row_.padding;
+    HWY_UNROLL(7) for (int y = 0; y < size; ++y) inputs[y] = row_.inputs[y];
+    const int64_t step = row_.input_stride;
+    const auto end = static_cast<uint64_t>(row_.x.input * step);
+    int64_t offset = channel_ - row_.x.pad_begin * step;
 
-    Sums sums[open];
-    HWY_UNROLL(7) for (Sums& pending : sums) pending = start();
+    I32 sums[open][taps];
+    HWY_UNROLL(7) for (int i = 0; i < open; ++i) start(sums[i]);
     // `tap` is the column's place in the window of the oldest open output.
     const auto add_column = [&](int tap) __attribute__((always_inline)) {
-      const bool real = static_cast<uint64_t>(column++) < width;
-      HWY_UNROLL(4) for (int group = 0; group < groups; ++group) {
-        const uint8_t* rows[taps];
-        Sums x;
-        if (HWY_LIKELY(real)) {
-          HWY_UNROLL(4) for (int i = 0; i < taps; ++i) rows[i] = inputs[std::min(group * taps + i, size - 1)];
-          x = interleaved(rows);
-        } else {
-          HWY_UNROLL(4) for (const uint8_t*& padded : rows) padded = padding;
-          x = interleaved(rows);
+      I32 x[groups][taps];
+      if (HWY_LIKELY(static_cast<uint64_t>(offset) < end)) {
+        HWY_UNROLL(4) for (int group = 0; group < groups; ++group) {
+          const uint8_t* rows[taps];
+          HWY_UNROLL(4) for (int i = 0; i < taps; ++i) rows[i] = inputs[std::min(group * taps + i, size - 1)] + offset;
+          Taps::interleave(rows, x[group]);
         }
-        HWY_UNROLL(7)
-        for (int i = 0; i < open; ++i) if (tap >= i * stride)
-            accumulate(sums[i], x, (tap - i * stride) * groups + group);
+      } else {
+        const I32 padding = Taps::repeat(*row_.padding);
+        HWY_UNROLL(16) for (int i = 0; i < groups * taps; ++i) x[i / taps][i % taps] = padding;
       }
-      if (HWY_LIKELY(real)) HWY_UNROLL(7) for (int y = 0; y < size; ++y) inputs[y] += steps[y];
+      offset += step;
+      HWY_UNROLL(4)
+      for (int group = 0; group < groups; ++group) HWY_UNROLL(7) for (int i = 0; i < open; ++i) if (tap >= i * stride)
+          accumulate(sums[i], x[group], (tap - i * stride) * groups + group);
     };
 
     HWY_UNROLL(7) for (int tap = 0; tap < size - stride; ++tap) add_column(tap);
-    HWY_UNROLL(1) for (int64_t output = 0, outputs = row_.x.output; output < outputs; ++output) {
+    HWY_UNROLL(1) for (int64_t left = row_.x.output; left > 0; --left) {
       HWY_UNROLL(2) for (int tap = size - stride; tap < size; ++tap) add_column(tap);
-      finish(sums[0], output);
-      HWY_UNROLL(7) for (int i = 1; i < open; ++i) sums[i - 1] = sums[i];
-      sums[open - 1] = start();
+      store(sums[0]);
+      HWY_UNROLL(28) for (int i = taps; i < open * taps; ++i) sums[i / taps - 1][i % taps] = sums[i / taps][i % taps];
+      start(sums[open - 1]);
     }
   }
 
  private:
-  struct Sums {
-    I32 vectors[taps];
-  };
-
-  static HWY_INLINE Sink moved_to(Sink sink, int64_t channel) {
-    sink.lane += channel;
-    sink.channels -= channel;
-    if (sink.requantizer != nullptr)
-      sink.output.data += channel;
-    else
-      sink.sums.data += channel;
-    return sink;
+  HWY_INLINE void start(I32 (&sums)[taps]) const {
+    HWY_UNROLL(4) for (int v = 0; v < taps; ++v) sums[v] = hn::Load(i32, start_ + v * lanes);
   }
 
-  static HWY_INLINE Sums interleaved(const uint8_t* const* rows) {
-    Sums x;
-    Taps::interleave(rows, x.vectors);
-    return x;
-  }
-
-  HWY_INLINE Sums start() const {
-    Sums sums;
-    HWY_UNROLL(4) for (int v = 0; v < taps; ++v) sums.vectors[v] = hn::Load(i32, start_ + v * lanes);
-    return sums;
-  }
-
-  HWY_INLINE void accumulate(Sums& sums, const Sums& x, int64_t index) const {
+  HWY_INLINE void accumulate(I32 (&sums)[taps], const I32 (&x)[taps], int64_t index) const {
     HWY_UNROLL(4)
-    for (int v = 0; v < taps; ++v)
-        sums.vectors[v] = Taps::dot(sums.vectors[v], x.vectors[v], hn::Load(i32, weights_ + index * block + v * lanes));
+    for (int v = 0; v < taps; ++v) sums[v] =
+        Taps::dot(sums[v], x[v], hn::Load(i32, weights_ + index * block + v * lanes));
   }
 
-  HWY_INLINE void finish(const Sums& sums, int64_t output) const {
-    if (HWY_UNLIKELY(sink_.requantizer == nullptr)) return keep(sums, sink_.sums.data + output * sink_.sums.stride);
-    F32 levels[taps];
-    HWY_UNROLL(4) for (int v = 0; v < taps; ++v) levels[v] = requantizer_.level(sums.vectors[v], v);
-    uint8_t* to = sink_.output.data + output * sink_.output.stride;
-    if constexpr (taps == 4)
-      store_up_to(requantizer_.bytes(levels[0], levels[1], levels[2], levels[3]), u8, to, sink_.channels);
-    else
-      store_up_to(requantizer_.bytes(levels[0], levels[1]), hn::Half<hn::ScalableTag<uint8_t>>(), to, sink_.channels);
+  HWY_INLINE void store(const I32 (&sums)[taps]) {
+    if constexpr (finish == Finish::keep_sums) {
+      HWY_UNROLL(4) for (int v = 0; v < taps; ++v) store_parts(i32, sums[v], reinterpret_cast<int32_t*>(to_) + v * 4);
+    } else {
+      const auto level = [&](int v) __attribute__((always_inline)) { return requantizer_.level(sums[v], v); };
+      if constexpr (taps == 4)
+        store_bytes<whole>(u8, requantizer_.bytes(level(0), level(1), level(2), level(3)), to_, channels_);
+      else
+        store_bytes<whole>(hn::Half<hn::ScalableTag<uint8_t>>(), requantizer_.bytes(level(0), level(1)), to_,
+                           channels_);
+    }
+    to_ += to_step_;
   }
 
-  /// Stores the sums in the order of their channels.
-  static HWY_INLINE void keep(const Sums& sums, int32_t* to) {
-    HWY_UNROLL(4) for (int64_t v = 0; v < taps; ++v) {
-      HWY_ALIGN int32_t vector[lanes];
-      hn::Store(sums.vectors[v], i32, vector);
-      HWY_UNROLL(4)
-      for (int64_t part = 0; part < lanes / 4; ++part) std::memcpy(to + (part * taps + v) * 4, vector + part * 4, 16);
+  /// Each four lanes go to their own channels.
+  template <class D>
+  static HWY_INLINE void store_parts(D d, hn::Vec<D> sums, int32_t* to) {
+    if constexpr (hn::MaxLanes(D()) == 4) {
+      hn::Store(sums, d, to);
+    } else {
+      const hn::Half<D> half;
+      store_parts(half, hn::LowerHalf(half, sums), to);
+      store_parts(half, hn::UpperHalf(half, sums), to + hn::MaxLanes(half) * taps);
     }
   }
 
   const DepthwiseRow& row_;
   const int64_t channel_;
+  const int64_t channels_;
   const int32_t* const weights_;
-  const int32_t* const start_ = row_.start + channel_;
-  const Sink sink_;
+  const int32_t* const start_;
   const VectorRequantizer requantizer_;
+  uint8_t* to_;
+  const int64_t to_step_;
 };
 
 /// A size of 0 stands for any window.
-template <class Taps, int size, int stride>
-HWY_NOINLINE void convolve_blocks(const DepthwiseRow& row) {
-  for (int64_t channel = 0; channel < row.sink.channels; channel += BlockRow<Taps>::block) {
-    const BlockRow<Taps> block(row, channel);
+template <class Taps, int size, int stride, Finish finish, bool whole>
+HWY_NOINLINE void convolve_blocks(const DepthwiseRow& row, Range channels) {
+  const int64_t weights_per_lane = row.x.kernel * ceil_div(row.height, Taps::taps);
+  for (int64_t channel = channels.begin; channel < channels.end; channel += Taps::taps * lanes) {
+    BlockRow<Taps, finish, whole> block(row, channel, weights_per_lane);
     if constexpr (size == 0)
       block.convolve();
     else
       block.template slide<size, stride>();
   }
+}
+
+template <class Taps, int size, int stride>
+void convolve_blocks(const DepthwiseRow& row) {
+  const int64_t channels = row.sink.channels;
+  if (row.sink.requantizer == nullptr)
+    return convolve_blocks<Taps, size, stride, Finish::keep_sums, true>(row, {0, channels});
+  const int64_t whole = channels - channels % (Taps::taps * lanes);
+  if (whole > 0) convolve_blocks<Taps, size, stride, Finish::requantize, true>(row, {0, whole});
+  if (whole < channels) convolve_blocks<Taps, size, stride, Finish::requantize, false>(row, {whole, channels});
 }
 
 template <class Taps>

@@ -10,12 +10,12 @@ namespace qfuse::kernels {
 
 /// One row of a depthwise convolution's output, or a part of one.
 struct DepthwiseRow {
-  /// For each row of the window, its input row; null in the padding.
+  /// For each row of the window, its input row, or `padding`.
   const uint8_t* const* inputs = nullptr;
   int64_t height = 0;
   int64_t input_stride = 0;
   WindowAxis x{};
-  /// A vector's worth of the input's zero point.
+  /// The input's zero point: a vector's worth, and a whole row if one of `inputs` is padding.
   const uint8_t* padding = nullptr;
   /// [block][x][group of rows][lane], each a lane's taps.
   const int32_t* weights = nullptr;

@@ -6,6 +6,8 @@
 #define QFUSE_KERNELS_DOT_INL
 #endif
 
+#include <array>
+
 #include "kernels/simd-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -61,7 +63,18 @@ struct PairedDot {
   static HWY_INLINE I32 dot(I32 sum, const I32* x, const I32* w) {
     const I16 first = hn::SatWidenMulPairwiseAdd(i16, hn::BitCast(u8, x[0]), hn::BitCast(i8, w[0]));
     const I16 second = hn::SatWidenMulPairwiseAdd(i16, hn::BitCast(u8, x[1]), hn::BitCast(i8, w[1]));
-    return pinned(hn::Add(sum, hn::WidenMulPairwiseAdd(i32, hn::Add(first, second), hn::Set(i16, 1))));
+    auto words = hn::Add(first, second).raw;
+    // The ones come from memory, because AVX2's tile needs all sixteen registers for other things.
+    alignas(64) static constexpr auto ones = [] {
+      std::array<int16_t, 2 * lanes> all{};
+      all.fill(1);
+      return all;
+    }();
+    if constexpr (lanes == 8)
+      asm("vpmaddwd %1, %0, %0" : "+v"(words) : "m"(ones));
+    else
+      words = hn::WidenMulPairwiseAdd(i32, I16{words}, hn::Load(i16, ones.data())).raw;
+    return pinned(hn::Add(sum, I32{words}));
   }
 };
 

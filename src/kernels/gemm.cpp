@@ -43,14 +43,10 @@ HWY_INLINE void store_rows(D d, hn::Vec<D> bytes, int rows, uint8_t* to, int64_t
     store_rows<lower, whole>(half, hn::LowerHalf(half, bytes), rows, to, stride, channels);
     if (rows > lower)
       store_rows<lower, whole>(half, hn::UpperHalf(half, bytes), rows - lower, to + lower * stride, stride, channels);
-  } else if constexpr (whole) {
-    hn::StoreU(bytes, d, to);
   } else {
-    hn::StoreN(bytes, d, to, channels);
+    store_bytes<whole>(d, bytes, to, channels);
   }
 }
-
-enum class Finish : uint8_t { keep_sums, requantize, add_and_requantize };
 
 /// `whole` says that every lane is a real channel and that a row's bytes fill a vector, or a half or a quarter of one.
 template <class Dot, int vectors, Finish finish, bool whole>
@@ -97,8 +93,8 @@ class Panel {
       ahead_ += ahead_step_;
       I32 w[vectors][Dot::quads];
       HWY_UNROLL(2)
-      for (int q = 0; q < Dot::quads; ++q) HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) w[v][q] =
-          hn::Load(i32, weights + (q * vectors + v) * lanes);
+      for (int q = 0; q < Dot::quads; ++q)
+        HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) w[v][q] = hn::Load(i32, weights + (q * vectors + v) * lanes);
       HWY_UNROLL(8) for (int r = 0; r < rows; ++r) {
         I32 x[Dot::quads];
         HWY_UNROLL(2) for (int q = 0; q < Dot::quads; ++q) x[q] = splat_quad(windows[r] + offset[q]);
@@ -112,8 +108,8 @@ class Panel {
     if constexpr (finish == Finish::keep_sums) {
       const auto [to, stride] = product_.sink.sums;
       HWY_UNROLL(8)
-      for (int r = 0; r < rows; ++r) HWY_UNROLL(4) for (int v = 0; v < vectors; ++v)
-          hn::Store(sums[r][v], i32, to + (row + r) * stride + v * lanes);
+      for (int r = 0; r < rows; ++r)
+        HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) hn::Store(sums[r][v], i32, to + (row + r) * stride + v * lanes);
     } else {
       requantize(sums, row);
     }

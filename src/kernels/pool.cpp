@@ -34,9 +34,8 @@ struct Patch {
   template <int count, class V, class Combine>
   HWY_INLINE void reduce(V (&results)[count], const Combine& combine) const {
     for (int64_t y = 0; y < rows; ++y)
-      for (int64_t x = 0; x < columns; ++x)
-        HWY_UNROLL(4)
-        for (int i = 0; i < count; ++i) results[i] = combine(results[i], first + y * row_step + x * column_step, i);
+      for (int64_t x = 0; x < columns; ++x) HWY_UNROLL(4)
+    for (int i = 0; i < count; ++i) results[i] = combine(results[i], first + y * row_step + x * column_step, i);
   }
 };
 

@@ -12,14 +12,25 @@
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
 
+enum class Finish : uint8_t { keep_sums, requantize, add_and_requantize };
+
+/// `whole` says that every byte is a real channel.
+template <bool whole, class D>
+HWY_INLINE void store_bytes(D d, hn::Vec<D> bytes, uint8_t* to, int64_t channels) {
+  if constexpr (whole)
+    hn::StoreU(bytes, d, to);
+  else
+    hn::StoreN(bytes, d, to, channels);
+}
+
 /// A Requantizer's constants as vectors, made once for many tiles.
 class VectorRequantizer {
  public:
-  HWY_INLINE explicit VectorRequantizer(const Sink& sink) {
+  HWY_INLINE explicit VectorRequantizer(const Sink& sink, int64_t lane = 0) {
     if (sink.requantizer == nullptr) return;
     const Requantizer& folded = *sink.requantizer;
-    scale_ = folded.scale + sink.lane;
-    bias_ = folded.bias + sink.lane;
+    scale_ = folded.scale + sink.lane + lane;
+    bias_ = folded.bias + sink.lane + lane;
     addend_scale_ = hn::Set(f32, folded.addend_scale);
     zero_point_ = hn::Set(i16, folded.zero_point);
     low_ = hn::Set(u8, folded.low);
