@@ -243,7 +243,7 @@ TEST_P(Depthwise, MatchesOnSquareWindowsWithAnyPadding) {
           drawn.input = std::max<int64_t>(2, drawn.extent() - drawn.pad_begin - drawn.pad_end) + dice.between(0, 4);
           return with_output(drawn);
         };
-        return depthwise({1, axis(dice.one_of({1, 1, 2})), axis(1)}, dice.one_of({5, 18}));
+        return depthwise({1, axis(dice.one_of({1, 1, 2})), axis(1)}, dice.one_of({5, 18, 70}));
       });
     }
 }

@@ -37,11 +37,11 @@ Matrix interleaved(const Matrix& planar, int64_t planes) {
 
 Matrix row_of(std::vector<double> values) { return {DType::f32, 1, std::ssize(values), std::move(values)}; }
 
-/// Every 64th from -8 to 8, and the floats on each side: the ties of a scale of 1/32, and the stages' corners.
-Matrix ties_and_neighbours() {
+/// The levels of a scale, the ties between them, and the floats on each side. The default meets the stages' corners.
+Matrix ties_and_neighbours(float scale = 0x1p-5F) {
   std::vector<double> values;
   for (int step = 0; step <= 512; ++step) {
-    const float tie = static_cast<float>(step) / 64;
+    const float tie = static_cast<float>(step) / 2 * scale;
     for (const float value : {std::nextafter(tie, -infinity), tie, std::nextafter(tie, infinity)})
       values.insert(values.end(), {value, -value});
   }
@@ -141,12 +141,15 @@ TEST_P(PointwiseKernel, BoundsTheErrorOfEveryInexactStage) {
 }
 
 TEST_P(PointwiseKernel, RoundsHalvesToEvenAndSaturates) {
-  for (const int32_t zero_point : {0, 37, 128, 255}) {
-    const Epilogue quantize{.dtype = DType::u8, .output = {0x1p-5F, zero_point}};
-    check_floats(ties_and_neighbours(), quantize);
-    check_floats(powers_of_both_signs(-10, 127), quantize);
-    check_floats(row_of({infinity, -infinity}), quantize);
-  }
+  // The second scale tells a division from a multiplication by its reciprocal.
+  for (const float scale : {0x1p-5F, 0.03F})
+    for (const int32_t zero_point : {0, 37, 128, 255}) {
+      const Epilogue quantize{.dtype = DType::u8, .output = {scale, zero_point}};
+      check_floats(ties_and_neighbours(scale), quantize);
+      check_stage(ties_and_neighbours(scale), {Kind::round, scale, static_cast<float>(zero_point)});
+      check_floats(powers_of_both_signs(-10, 127), quantize);
+      check_floats(row_of({infinity, -infinity}), quantize);
+    }
 }
 
 TEST_P(PointwiseKernel, InterleavesPlanes) {
