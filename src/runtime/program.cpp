@@ -6,6 +6,7 @@
 #include "base/thread_pool.hpp"
 #include "ops/internal.hpp"
 #include "passes/passes.hpp"
+#include "runtime/fork_safe_mutex.hpp"
 #include "runtime/planner.hpp"
 
 namespace qfuse {
@@ -105,9 +106,9 @@ class Program::State {
     std::shared_ptr<const Plan> plan;
   };
 
-  std::mutex planning_mutex_;
+  ForkSafeMutex planning_mutex_;
   PackedWeights weights_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::vector<Entry> plans_;  // The most recently used first.
   std::vector<Workspace> idle_;
 };
