@@ -50,7 +50,7 @@ bool Rewriter::try_rule(const Rule& rule, Node& root, std::vector<Declined>& dec
             : match.decline("'{}' {}", needed->name, graph_.is_output(needed) ? "is an output" : "has another reader");
     if (replacement == nullptr) {
       const Declined entry{std::string(rule.fusion), root.name, match.reason_};
-      if (!entry.fusion.empty() && !entry.reason.empty() && (declined.empty() || declined.back() != entry))
+      if (!entry.fusion.empty() && !entry.reason.empty() && std::ranges::count(declined, entry) == 0)
         declined.push_back(entry);
       return false;
     }

@@ -1,11 +1,21 @@
+#include "ops/conv.hpp"
+#include "ops/matmul.hpp"
 #include "ops/quantization.hpp"
 #include "passes/passes.hpp"
 
 namespace qfuse::passes {
 namespace {
 
-// A small file must not fill the memory as it loads. Larger results are computed in each run.
+// A small file must not fill the memory as it loads. Larger results wait for a plan that needs them.
 constexpr int64_t max_added_elements = 1 << 24;
+
+bool dequantizes_weights(const Node& node) {
+  const auto multiplies_by_it = [&](const Node* reader) {
+    return reader->op.is<ops::Conv, ops::Gemm, ops::MatMul>() && reader->input(1) == node.output();
+  };
+  return node.op.is<ops::DequantizeLinear>() && is_8_bit_integer(node.input(0)->type.dtype) &&
+         std::ranges::any_of(node.output()->readers, multiplies_by_it);
+}
 
 bool can_fold(const Node& node, bool weights_too) {
   if (!node.op.can_evaluate()) return false;
@@ -19,8 +29,7 @@ bool can_fold(const Node& node, bool weights_too) {
     if (!all_constant(output->type.shape)) return false;
     added += element_count(to_shape(output->type.shape));
   }
-  const bool is_weights = node.op.is<ops::DequantizeLinear>() && is_8_bit_integer(node.input(0)->type.dtype);
-  return added <= max_added_elements && (weights_too || !is_weights);
+  return added <= max_added_elements && (weights_too || !dequantizes_weights(node));
 }
 
 std::vector<Tensor> constant_outputs(const Node& node, bool weights_too) {
@@ -28,6 +37,7 @@ std::vector<Tensor> constant_outputs(const Node& node, bool weights_too) {
     if (Tensor sizes = node.output()->contents_as_tensor()) return {sizes};
   if (!can_fold(node, weights_too)) return {};
   std::vector<Tensor> inputs;
+  inputs.reserve(node.inputs.size());
   for (const Value* input : node.inputs) inputs.push_back(input ? input->constant : Tensor());
   return in_context([&] { return to_string(node); }, [&] { return node.op.evaluate(inputs); });
 }

@@ -7,6 +7,10 @@ namespace {
 using namespace ops;
 
 bool writes_bytes(const Node& node) { return node.output()->type.quantization.has_value(); }
+bool multiplies_integers(const Node& node) { return node.op.is<Layer>() && node.input(1)->type.dtype == DType::i8; }
+
+/// For a pattern that is left in the graph only where its inner value is needed elsewhere, which the driver reports.
+Value* only_explain(Match& /*m*/) { return nullptr; }
 
 Value* fold_into_layer(Match& m) {
   Layer layer = op_of<Layer>(m.node(inner));
@@ -32,6 +36,7 @@ void fold_rescaling(Rewriter& rewriter) {
       {fusion::fold_requantize, node(rescales_sums, op<Layer>().as(inner)).where(writes_bytes), fold_into_layer},
       {fusion::fold_dequantize, node(rescales_sums, op<Layer>().as(inner)).where(writes_float), fold_into_layer},
       {fusion::fold_dequantize, node(is_dequantize, op<Layer>().as(inner)), fold_round_trip},
+      {fusion::fold_requantize, node(is_quantize, node(multiplies_integers)), only_explain},
   };
   rewriter.apply(rules);
 }

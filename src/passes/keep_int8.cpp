@@ -10,11 +10,7 @@ namespace {
 
 using namespace ops;
 
-bool is_view(const Node& node) { return node.op.is_view(); }
 bool keeps_all_elements(const Node& node) { return node.op.reshapes() || node.op.is<Transpose>(); }
-bool is_max_pool(const Node& node) {
-  return node.op.is<MaxPool>() && node.input(0)->type.rank() <= Target::max_image_rank;
-}
 
 /// Notes the fusion on the operator that now runs in INT8, which is what a reader of the plan looks at.
 Value* marked(Value* value, std::string_view fusion) {
@@ -55,7 +51,9 @@ Value* hoist_through_concat(Match& m) {
   return m.emit(concat, concat.op, parts);
 }
 
-Value* requantize(Match& m) { return m[x]->type == m.root().output()->type ? m[x] : m.emit(m.root().op, {m[x]}); }
+Value* requantize(Match& m) {
+  return m[x]->type.quantization == m.root().output()->type.quantization ? m[x] : m.emit(m.root().op, {m[x]});
+}
 
 }  // namespace
 

@@ -61,9 +61,10 @@ void select_int8_layers(Rewriter& rewriter) {
       {fusion::int8_layer, op<Layer>(node(is_dequantize, x).shared(), op<DequantizeLinear>().as(weights).shared()),
        multiply_integers},
       {{}, node(is_quantize, node(rescales_sums).as(inner)), requantize_sums},
-
   };
   rewriter.apply(rules);
+  // A step lists only the names that can be switched off.
+  for (Node& selected : rewriter.graph().nodes()) std::erase(selected.fusions, fusion::int8_layer);
 }
 
 }  // namespace qfuse::passes

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "ops/checks.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/movement.hpp"
@@ -38,6 +40,15 @@ Value* gather_to_slice(Match& m) {
   return m.emit(Squeeze{}, {m.emit(Slice{}, {m[x], list(m, {index}), list(m, {index + 1}), axes}), axes});
 }
 
+/// Converters from TensorFlow spell the bounds of an activation as Min and Max.
+Value* bound_to_clip(Match& m) {
+  const std::optional<float> bound = scalar_of(m[y]);
+  if (!bound || std::isnan(*bound) || m.root().inputs.size() != 2 || m[x]->type != m.root().output()->type)
+    return nullptr;
+  Value* scalar = m.constant(Tensor::scalar(*bound));
+  return m.emit(Clip{}, m.root().op.is<Max>() ? std::vector{m[x], scalar} : std::vector<Value*>{m[x], nullptr, scalar});
+}
+
 Value* fold_pad(Match& m) {
   const Node& pad = m.node(inner);
   Conv conv = op_of<Conv>(m.root());
@@ -66,6 +77,8 @@ void simplify(Rewriter& rewriter) {
       {{}, op<Identity>(x), [](Match& m) { return m[x]; }},
       {{}, op<Sum>(x, y), [](Match& m) { return m.root().inputs.size() == 2 ? m.emit(Add{}, {m[x], m[y]}) : nullptr; }},
       {{}, op<ReduceMean>(x, y), mean_to_pool},
+      {{}, op<Min>(x, y).commutative().where(writes_float), bound_to_clip},
+      {{}, op<Max>(x, y).commutative().where(writes_float), bound_to_clip},
       {{}, op<Gather>(x, y), gather_to_slice},
       {fusion::conv_pad, op<Conv>(op<Pad>(x).as(inner)), fold_pad},
   };

@@ -35,11 +35,21 @@ Value* dequantize(Match& m) {
   return m.emit(Pointwise{}, {is_pair ? raw->input(0) : m.emit(Relabel{DType::u8, parameters}, {m[x]})});
 }
 
+bool makes_raw_bytes(const Node& node) { return node.op.is<Relabel>() && !node.output()->type.quantization; }
+
+/// Some files move or pool the raw bytes between a Q and its DQ. Doing that first brings the pair together.
+Value* sink_relabel(Match& m) {
+  return m.emit(m.node(inner), m.node(inner).op, {m.emit(m.root().op, inputs_with(m.root(), m[x]))});
+}
+
 }  // namespace
 
 void type_quantized_values(Rewriter& rewriter) {
+  const auto raw_bytes = [] { return node(makes_raw_bytes, x).as(inner).shared(); };
   static const Rule rules[] = {
       {{}, op<QuantizeLinear>(x), quantize},
+      {{}, node(is_view, raw_bytes()), sink_relabel},
+      {{}, node(is_max_pool, raw_bytes()), sink_relabel},
       {{}, op<DequantizeLinear>(x), dequantize},
   };
   rewriter.apply(rules);

@@ -2,6 +2,7 @@
 
 #include "graph/rewrite.hpp"
 #include "ops/fused.hpp"
+#include "passes/passes.hpp"
 
 // The words that several passes' patterns share.
 namespace qfuse::passes {
@@ -30,6 +31,13 @@ inline std::vector<Value*> inputs_with(const Node& node, Value* first) {
   std::vector<Value*> inputs = node.inputs;
   inputs[0] = first;
   return inputs;
+}
+
+inline bool is_view(const Node& node) { return node.op.is_view(); }
+
+/// One that a kernel runs, on floats or on quantized values.
+inline bool is_max_pool(const Node& node) {
+  return node.op.is<ops::MaxPool>() && node.input(0)->type.rank() <= Target::max_image_rank;
 }
 
 inline bool only_converts(const Node& node) {
