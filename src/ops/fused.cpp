@@ -1,5 +1,7 @@
 #include "ops/fused.hpp"
 
+#include "ops/matmul.hpp"
+
 namespace qfuse::ops {
 namespace {
 
@@ -46,6 +48,13 @@ Type Average::infer(const Operands& in) const {
   const Fact data = as_float(in[0]);
   const Operands operands({&data});
   return finished((pool ? pool->infer(operands) : GlobalAveragePool{}.infer(operands)).shape, epilogue, in);
+}
+
+std::string_view main_operator(const Op& op) {
+  if (const auto* layer = op.as<Layer>()) return layer->conv ? Conv::name : MatMul::name;
+  if (const auto* average = op.as<Average>()) return average->pool ? AveragePool::name : GlobalAveragePool::name;
+  if (const auto* pointwise = op.as<Pointwise>(); pointwise && !pointwise->label.empty()) return pointwise->label;
+  return op.name();
 }
 
 }  // namespace qfuse::ops

@@ -48,4 +48,7 @@ struct Average {
   Type infer(const Operands& in) const;
 };
 
+/// The name that users know an operator by: for one of these, that of the file's operator at its heart.
+std::string_view main_operator(const Op& op);
+
 }  // namespace qfuse::ops

@@ -18,8 +18,9 @@ struct LayerSite {
   LayerSite(Planner& planner, const Node& node, Spacing spacing)
       : layer(*node.op.as<ops::Layer>()), stored(node.input(1)->constant) {
     const Shape input = planner.shape(node.input(0));
-
     if (layer.conv) axes = layer.conv->window.axes(input, {stored.shape().begin() + 2, stored.shape().end()});
+    // A line is an image of one row: oneDNN has only a reference kernel for some convolutions along one axis.
+    if (axes.size() == 1) axes.insert(axes.begin(), WindowAxis{});
     batch = layer.conv ? input[0] : element_count(input) / input.back();
     const AxisOrder order = axis_last(std::ssize(input), layer.channel_axis(std::ssize(input)));
     operands.input = planner.read(node.input(0), order, spacing);
@@ -27,13 +28,15 @@ struct LayerSite {
     operands.output = planner.write(node.output(), order, spacing);
   }
 
-  std::string_view name() const { return layer.conv ? "conv" : "matmul"; }
   int64_t groups() const { return layer.conv ? layer.conv->group : 1; }
 
-  /// With the output channels first.
+  /// With the output channels first, and one axis for each of `axes`.
   Tensor weights() const {
-    return layer.output_axis == 0 ? stored
-                                  : gather_elements(stored, Layout::dense(stored.shape()).transposed(AxisOrder{1, 0}));
+    if (layer.output_axis != 0)
+      return gather_elements(stored, Layout::dense(stored.shape()).transposed(AxisOrder{1, 0}));
+    Shape shape{stored.shape()[0], stored.shape()[1]};
+    for (const WindowAxis& axis : axes) shape.push_back(axis.kernel);
+    return stored.reshaped(shape);
   }
 };
 
@@ -51,10 +54,32 @@ bool can_overwrite_addend(Planner& planner, const Planner::KernelOperands& opera
          fills_buffer(output);
 }
 
-void add_float_kernel(Planner& planner, const Node& node, std::string_view op, kernels::FloatKernel kernel,
+/// The weights of the same convolution with each `merged` groups as one, with zeros between a group and the others.
+Tensor merge_groups(const Tensor& weights, int64_t groups, int64_t merged) {
+  if (merged == 1) return weights;
+  Shape shape = weights.shape();
+  shape[1] *= merged;
+  const Tensor wider = Tensor::zeros(DType::f32, shape);
+  const int64_t depth = weights.size() / shape[0];
+  for (int64_t filter = 0; filter < shape[0]; ++filter) {
+    const int64_t group = filter / (shape[0] / groups);
+    std::ranges::copy(weights.elements<float>().subspan(filter * depth, depth),
+                      wider.elements<float>().begin() + (filter * merged + group % merged) * depth);
+  }
+  return wider;
+}
+
+/// The fewest groups that together fill a vector, or all of them.
+int64_t groups_to_merge(int64_t groups) {
+  int64_t merged = std::min<int64_t>(groups, 8);
+  while (groups % merged != 0) ++merged;
+  return merged;
+}
+
+void add_float_kernel(Planner& planner, const Node& node, kernels::FloatKernel kernel,
                       Planner::KernelOperands operands) {
   if (kernel.scratch_bytes > 0) operands.scratch = planner.scratch(kernel.scratch_bytes);
-  planner.add_kernel(planner.describe(node, op, kernel.name), std::move(kernel.run), operands);
+  planner.add_kernel(planner.describe(node, ops::main_operator(node.op), kernel.name), std::move(kernel.run), operands);
 }
 
 }  // namespace
@@ -73,7 +98,7 @@ bool int8_layer(Planner& planner, const Node& node) {
   }
   if (planner.allows(fusion::add_in_place) && can_overwrite_addend(planner, site.operands))
     planner.buffer(site.operands.output).may_overwrite = site.operands.addend->buffer;
-  StepInfo info = planner.describe(node, site.name(), packed->kernel_name());
+  StepInfo info = planner.describe(node, ops::main_operator(node.op), packed->kernel_name());
   info.dtype = "int8";
   planner.add_kernel(info, packed->plan(geometry, site.operands.input.row_stride, planner.threads()), site.operands);
   return true;
@@ -83,11 +108,18 @@ bool float_layer(Planner& planner, const Node& node) {
   if (!is_layer_of(node, DType::f32)) return false;
   const LayerSite site(planner, node, Spacing::dense);
   const Epilogue& epilogue = site.layer.epilogue;
-  std::unique_ptr<kernels::FloatLayer>& packed = planner.weights().floats[&node];
-  if (!packed)
-    packed = std::make_unique<kernels::FloatLayer>(scale_channels(site.weights(), 0, epilogue.scale),
-                                                   Tensor::vector(epilogue.bias), site.groups(), epilogue.stages);
-  add_float_kernel(planner, node, site.name(), packed->plan(site.batch, site.axes, planner.threads()), site.operands);
+  const auto plan_with = [&](int64_t merged) {
+    std::unique_ptr<kernels::FloatLayer>& packed = planner.weights().floats[{&node, merged}];
+    if (!packed)
+      packed = std::make_unique<kernels::FloatLayer>(
+          merge_groups(scale_channels(site.weights(), 0, epilogue.scale), site.groups(), merged),
+          Tensor::vector(epilogue.bias), site.groups() / merged, epilogue.stages);
+    return packed->plan(site.batch, site.axes, planner.threads());
+  };
+  kernels::FloatKernel kernel = plan_with(1);
+  // oneDNN's depthwise kernels refuse some windows, and its reference is far slower than multiplying by a few zeros.
+  if (kernel.name.find("ref") != std::string::npos) kernel = plan_with(groups_to_merge(site.groups()));
+  add_float_kernel(planner, node, std::move(kernel), site.operands);
   return true;
 }
 
@@ -103,7 +135,7 @@ bool float_matmul(Planner& planner, const Node& node) {
   Planner::KernelOperands operands{.input = dense(node.input(0)), .addend = dense(node.input(1))};
   operands.output = planner.write(node.output(), row_major(std::ssize(output)), Spacing::dense);
   for (Shape* shape : {&a, &b}) shape->insert(shape->begin(), output.size() - shape->size(), 1);
-  add_float_kernel(planner, node, "matmul", kernels::plan_float_matmul(a, b, output, planner.threads()), operands);
+  add_float_kernel(planner, node, kernels::plan_float_matmul(a, b, output, planner.threads()), operands);
   return true;
 }
 

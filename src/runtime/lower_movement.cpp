@@ -1,3 +1,6 @@
+#include <set>
+#include <utility>
+
 #include "ops/internal.hpp"
 #include "ops/movement.hpp"
 #include "runtime/lowering.hpp"
@@ -19,6 +22,27 @@ AxisOrder order_of_largest_part(Planner& planner, const Node& concat) {
   return planner.placed(largest).layout.order();
 }
 
+/// A shape that both layouts can take without moving a byte, so that one strided copy leads from one to the other.
+std::optional<Shape> shared_shape(const Layout& a, const Layout& b) {
+  // The sizes of the blocks, in logical order, at whose ends either layout stops stepping evenly.
+  std::set<int64_t> blocks{a.size()};
+  for (const Layout* layout : {&a, &b}) {
+    int64_t block = 1;
+    int64_t next_stride = 0;
+    for (int64_t axis = layout->rank() - 1; axis >= 0; block *= layout->shape[axis--]) {
+      if (layout->shape[axis] == 1) continue;
+      if (layout->strides[axis] != next_stride) blocks.insert(block);
+      next_stride = layout->strides[axis] * layout->shape[axis];
+    }
+  }
+  Shape shape;
+  for (int64_t inner = 1; const int64_t block : blocks) {
+    if (block % inner != 0) return std::nullopt;
+    shape.insert(shape.begin(), block / std::exchange(inner, block));
+  }
+  return shape;
+}
+
 }  // namespace
 
 bool view(Planner& planner, const Node& node) {
@@ -35,12 +59,13 @@ bool view(Planner& planner, const Node& node) {
     return true;
   }
 
-  // Bytes that must move go straight to the order that the next reader wants, if the old shape can describe that.
+  // Bytes that must move go straight to the order that the next reader wants, if one copy can take them there.
   const AxisOrder plain = row_major(std::ssize(shape));
   const AxisOrder wanted = planner.wanted_order(node.output()).value_or(plain);
-  Placed to = planner.write(node.output(), Layout::dense(shape, wanted).reshaped(from.layout.shape) ? wanted : plain,
-                            Spacing::dense);
-  to.layout = to.layout.reshaped(from.layout.shape).value();
+  const std::optional<Shape> shared = shared_shape(from.layout, Layout::dense(shape, wanted));
+  Placed to = planner.write(node.output(), shared ? wanted : plain, Spacing::dense);
+  const Shape walked = shared.value_or(from.layout.shape);
+  for (Placed* side : {&from, &to}) side->layout = side->layout.reshaped(walked).value();
   planner.add_copy(planner.describe(node, "reorder", "strided copy"), {&from, 1}, {&to, 1});
   return true;
 }

@@ -39,10 +39,7 @@ bool pool(Planner& planner, const Node& node) {
                                            type.quantization.value_or(Quantization{}), average->epilogue, isa,
                                            planner.threads());
 
-  const std::string_view name = maximum         ? ops::MaxPool::name
-                                : average->pool ? ops::AveragePool::name
-                                                : ops::GlobalAveragePool::name;
-  StepInfo info = planner.describe(node, name, std::format("pool:{}", isa));
+  StepInfo info = planner.describe(node, ops::main_operator(node.op), std::format("pool:{}", isa));
   info.dtype = arithmetic_of(type.dtype);
   const AxisOrder order = channels_last(type.rank());
   planner.add_kernel(

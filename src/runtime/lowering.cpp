@@ -23,9 +23,7 @@ bool tap(Planner& planner, const Node& node) {
 /// Kernels never see a result without elements.
 bool empty(Planner& planner, const Node& node) {
   if (node.outputs.size() != 1 || element_count(planner.shape(node.output())) != 0) return false;
-  const Placed output = planner.is_placed(node.output())
-                            ? planner.placed(node.output())
-                            : planner.write(node.output(), row_major(node.output()->type.rank()), Spacing::dense);
+  const Placed output = planner.write(node.output(), row_major(node.output()->type.rank()), Spacing::dense);
   planner.add_step({planner.describe(node, "empty", "none")}, {&output, 1});
   return true;
 }
@@ -38,6 +36,7 @@ void plain(Planner& planner, const Node& node) {
     if (input) inputs.back() = touched.emplace_back(planner.read(input, row_major(input->type.rank()), Spacing::dense));
   }
   std::vector<Placed> outputs;
+  outputs.reserve(node.outputs.size());
   for (const Value* output : node.outputs)
     outputs.push_back(touched.emplace_back(planner.write(output, row_major(output->type.rank()), Spacing::dense)));
 

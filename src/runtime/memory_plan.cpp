@@ -9,8 +9,12 @@ namespace qfuse {
 
 int64_t place_in_arena(std::span<Buffer> buffers) {
   std::vector<Buffer*> by_birth;
-  for (Buffer& buffer : buffers)
-    if (buffer.home == Buffer::Home::arena && buffer.first_step >= 0) by_birth.push_back(&buffer);
+  for (Buffer& buffer : buffers) {
+    if (buffer.home == Buffer::Home::arena && buffer.first_step >= 0)
+      by_birth.push_back(&buffer);
+    else
+      buffer.may_overwrite.reset();
+  }
   std::ranges::stable_sort(by_birth, {}, &Buffer::first_step);
 
   // Taking the lowest gap reuses the memory that was touched last, which is still in the cache.
@@ -27,6 +31,7 @@ int64_t place_in_arena(std::span<Buffer> buffers) {
       *dying = buffer;
       continue;
     }
+    buffer->may_overwrite.reset();
     buffer->place = 0;
     auto next = alive.begin();
     for (; next != alive.end() && end_of(buffer) > (*next)->place; ++next) buffer->place = end_of(*next);

@@ -22,6 +22,7 @@ struct Buffer {
   int64_t first_step = -1;
   int64_t last_step = -1;
   /// A buffer of the same size whose place it may take, if that dies in the step that first writes this one.
+  /// It stays set only if the place was taken.
   std::optional<int64_t> may_overwrite{};
 };
 

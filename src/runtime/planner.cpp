@@ -1,6 +1,8 @@
 #include "runtime/planner.hpp"
 
 #include <cctype>
+#include <ranges>
+#include <set>
 
 #include "base/strided.hpp"
 #include "graph/rewrite.hpp"
@@ -24,7 +26,25 @@ Operand dense_operand(const Placed& value, const AxisOrder& order) {
 
 template <class Work>
 void for_each_node(const Graph& graph, const Work& work) {
-  for (const Node& node : graph.nodes()) in_context([&] { return to_string(node); }, [&] { work(node); });
+  for (const Node& node : graph.nodes())
+    in_context([&] { return std::format("node '{}' ({})", node.name, ops::main_operator(node.op)); },
+               [&] { work(node); });
+}
+
+/// By value id. Readers come before their producers here, so that a wish travels all the way up.
+std::vector<bool> find_channels_last_wishes(const Graph& graph) {
+  std::vector<bool> wanted(graph.value_count());
+  const auto wants = [&](const Node& node) -> bool {
+    if (const auto* layer = node.op.as<ops::Layer>()) return layer->conv.has_value();
+    if (const auto* pointwise = node.op.as<ops::Pointwise>(); pointwise && !pointwise->epilogue.scale.empty())
+      return pointwise->channel_axis == 1;
+    if (node.op.is<ops::Pointwise, ops::Concat>()) return wanted[node.output()->id];
+    return node.op.is<ops::Average, ops::MaxPool>();
+  };
+  for (const Node& node : graph.nodes() | std::views::reverse)
+    if (wants(node))
+      for (const Value* input : node.inputs) wanted[input->id] = true;
+  return wanted;
 }
 
 }  // namespace
@@ -34,7 +54,11 @@ std::string arithmetic_of(DType dtype) {
 }
 
 Planner::Planner(const Graph& graph, const CompileOptions& options, PackedWeights& weights)
-    : graph_(graph), options_(options), weights_(weights), placements_(graph.value_count()) {
+    : graph_(graph),
+      options_(options),
+      weights_(weights),
+      placements_(graph.value_count()),
+      wanted_channels_last_(find_channels_last_wishes(graph)) {
   for (int64_t id = 0; id < graph.value_count(); ++id) facts_.push_back(graph.value(id));
 }
 
@@ -53,6 +77,8 @@ Plan Planner::plan(std::span<const Shape> inputs) && {
   });
   for (int64_t index = 0; index < std::ssize(graph_.outputs()); ++index) place_output(index);
   plan_.arena_bytes = place_in_arena(plan_.buffers);
+  for (const Buffer& buffer : plan_.buffers)
+    if (buffer.may_overwrite) plan_.steps[buffer.first_step].info.fusions.emplace_back(fusion::add_in_place);
   return std::move(plan_);
 }
 
@@ -96,12 +122,17 @@ Operand Planner::scratch(int64_t bytes) { return dense_operand(allocate(DType::u
 
 void Planner::alias(const Value* value, Placed where) { placements_[value->id].push_back(std::move(where)); }
 
+Placed Planner::place_constant(Tensor elements, Layout layout) {
+  const DType dtype = elements.dtype();
+  plan_.buffers.push_back(
+      {.home = Buffer::Home::constant, .bytes = elements.byte_size(), .constant = std::move(elements)});
+  return {std::ssize(plan_.buffers) - 1, dtype, std::move(layout)};
+}
+
 Placed Planner::placed(const Value* value) {
   if (!is_placed(value)) {
     const Tensor& constant = facts_[value->id]->constant;
-    alias(value, allocate(constant.dtype(), constant.shape(), row_major(constant.rank())));
-    plan_.buffers.back().home = Buffer::Home::constant;
-    plan_.buffers.back().constant = constant;
+    alias(value, place_constant(constant, Layout::dense(constant.shape())));
   }
   return placements_[value->id].front();
 }
@@ -109,22 +140,35 @@ Placed Planner::placed(const Value* value) {
 Placed Planner::reorder(const Value* value, const AxisOrder& order) {
   const Placed from = placed(value);
   const Placed to = allocate(from.dtype, from.layout.shape, order);
-  add_copy({"reorder", "strided copy", arithmetic_of(from.dtype), {}, 0, {}, to_string(facts_[value->id]->type)},
-           {&from, 1}, {&to, 1});
+  StepInfo info{"reorder", "strided copy", arithmetic_of(from.dtype), {}, 0, {}, to_string(facts_[value->id]->type)};
+  add_folded_origins(value, info.nodes);
+  add_copy(std::move(info), {&from, 1}, {&to, 1});
   alias(value, to);
   return to;
 }
 
-Operand Planner::read(const Value* value, const AxisOrder& order, Spacing spacing) {
+std::optional<Operand> Planner::find(const Value* value, const AxisOrder& order, Spacing spacing) {
   placed(value);
   for (const Placed& copy : placements_[value->id])
-    if (const std::optional<Operand> operand = as_operand(copy, order, spacing)) return *operand;
-  return dense_operand(reorder(value, order), order);
+    if (std::optional<Operand> operand = as_operand(copy, order, spacing)) return operand;
+  return std::nullopt;
+}
+
+Operand Planner::read(const Value* value, const AxisOrder& order, Spacing spacing) {
+  if (const std::optional<Operand> operand = find(value, order, spacing)) return *operand;
+  const Tensor& constant = facts_[value->id]->constant;
+  if (!constant) return dense_operand(reorder(value, order), order);
+  // A constant is reordered now, and not in each run.
+  alias(value, place_constant(gather_elements(constant, Layout::dense(constant.shape()).transposed(order)),
+                              Layout::dense(constant.shape(), order)));
+  return dense_operand(placements_[value->id].back(), order);
 }
 
 std::optional<Operand> Planner::write_into_concat(const Value* value, const AxisOrder& order, Spacing spacing) {
   const auto reader = std::ranges::find_if(value->readers, [](const Node* node) { return node->op.is<ops::Concat>(); });
   if (reader == value->readers.end() || !allows(fusion::concat_in_place)) return std::nullopt;
+  // An empty part has no order, so it must not choose the concat's.
+  if (element_count(shape(value)) == 0) return std::nullopt;
   const Node& concat = **reader;
   const int64_t axis = normalize_axis(concat.op.as<ops::Concat>()->axis, value->type.rank());
   int64_t start = 0;
@@ -149,11 +193,7 @@ Operand Planner::write(const Value* value, const AxisOrder& order, Spacing spaci
 }
 
 std::optional<AxisOrder> Planner::wanted_order(const Value* value) const {
-  const auto wants_channels_last = [&](const Node* reader) {
-    const auto* layer = reader->op.as<ops::Layer>();
-    return layer ? layer->conv.has_value() : reader->op.is<ops::Average, ops::MaxPool>();
-  };
-  if (std::ranges::none_of(value->readers, wants_channels_last)) return std::nullopt;
+  if (!wanted_channels_last_[value->id]) return std::nullopt;
   return channels_last(value->type.rank());
 }
 
@@ -170,13 +210,25 @@ void Planner::place_output(int64_t index) {
   plan_.outputs.push_back(output);
 }
 
+/// The file's nodes behind a value that no step computes: those folded at load, and those computed from the sizes.
+void Planner::add_folded_origins(const Value* value, Origins& origins) const {
+  std::set<const Node*> seen;
+  for (std::vector<const Value*> pending{value}; !pending.empty();) {
+    const Value* next = pending.back();
+    pending.pop_back();
+    if (next == nullptr) continue;
+    merge_names(origins, next->origins);
+    const Node* producer = next->producer;
+    if (producer == nullptr || !is_constant(*producer) || !seen.insert(producer).second) continue;
+    merge_names(origins, producer->origins);
+    pending.insert(pending.end(), producer->inputs.begin(), producer->inputs.end());
+  }
+}
+
 StepInfo Planner::describe(const Node& node, std::string_view op, std::string kernel) const {
   StepInfo info{std::string(op), std::move(kernel), {}, node.origins, 0, node.fusions};
   for (char& letter : info.op) letter = static_cast<char>(std::tolower(letter));
-  for (const Value* input : node.inputs)
-    if (input) merge_names(info.nodes, input->origins);
-  for (const Value* input : node.inputs)
-    if (input && input->producer && is_constant(*input->producer)) merge_names(info.nodes, input->producer->origins);
+  for (const Value* input : node.inputs) add_folded_origins(input, info.nodes);
   if (node.outputs.empty()) return info;
   const Type& output = facts_[node.output()->id]->type;
   info.dtype = arithmetic_of(output.dtype);

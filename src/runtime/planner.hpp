@@ -11,11 +11,12 @@
 namespace qfuse {
 
 /// What a program's plans share. A node fixes a layer's weights, epilogue and zero point, and the instruction set is
-/// the process's, so the node is the whole key; FloatLayer adds the layout.
+/// the process's, so the node stands for all of them in a key; FloatLayer adds the layout.
 struct PackedWeights {
   PageHeap heap;
   std::map<const Node*, std::unique_ptr<kernels::Int8Layer>> int8;
-  std::map<const Node*, std::unique_ptr<kernels::FloatLayer>> floats;
+  /// By node, and by how many of its groups are run as one.
+  std::map<std::pair<const Node*, int64_t>, std::unique_ptr<kernels::FloatLayer>> floats;
 };
 
 /// What a kernel asks of a tensor's layout, beyond the order of its axes.
@@ -47,12 +48,16 @@ class Planner {
   Placed placed(const Value* value);
   /// The value in this order, after a reorder step if need be.
   Operand read(const Value* value, const AxisOrder& order, Spacing spacing);
+  /// Whether `read` would move no bytes.
+  bool lies_in(const Value* value, const AxisOrder& order, Spacing spacing) {
+    return find(value, order, spacing).has_value();
+  }
   /// Where to write the value: inside the concat that it goes into if that suits, else in a new buffer.
   Operand write(const Value* value, const AxisOrder& order, Spacing spacing);
   /// Says that the value lies somewhere already.
   void alias(const Value* value, Placed where);
   bool is_placed(const Value* value) const { return !placements_[value->id].empty(); }
-  /// Channels-last if a convolution or a pool reads the value.
+  /// Channels-last if a convolution or a pool reads the value, at once or through steps that keep its order.
   std::optional<AxisOrder> wanted_order(const Value* value) const;
   Buffer& buffer(const Placed& value) { return plan_.buffers[value.buffer]; }
   Operand scratch(int64_t bytes);
@@ -73,7 +78,10 @@ class Planner {
  private:
   void infer(const Node& node);
   bool is_constant(const Node& node) const;
+  void add_folded_origins(const Value* value, Origins& origins) const;
   Placed allocate(DType dtype, const Shape& shape, const AxisOrder& order);
+  Placed place_constant(Tensor elements, Layout layout);
+  std::optional<Operand> find(const Value* value, const AxisOrder& order, Spacing spacing);
   std::optional<Operand> write_into_concat(const Value* value, const AxisOrder& order, Spacing spacing);
   Placed reorder(const Value* value, const AxisOrder& order);
   void place_output(int64_t index);
@@ -86,6 +94,7 @@ class Planner {
   std::vector<const Fact*> facts_;
   /// For each value, where its producer put it and then any copies in other orders.
   std::vector<std::vector<Placed>> placements_;
+  std::vector<bool> wanted_channels_last_;
 };
 
 /// "int8" for 8-bit integers and "f32" for float32, as a plan names its arithmetic.
