@@ -59,9 +59,10 @@ class Piece {
     const F32 alpha = hn::Set(f32, stage.alpha);
     const F32 beta = hn::Set(f32, stage.beta);
     const F32 one = hn::Set(f32, 1);
+    const F32 largest_exponent = hn::Set(f32, 87);
     const auto gate = [&](F32 x) { return clamp(multiply_add(x, alpha, beta), hn::Zero(f32), one); };
     const auto one_plus_exp = [&](F32 x) {
-      return hn::Add(one, hn::Exp(f32, clamp(hn::Neg(x), hn::Set(f32, -87), hn::Set(f32, 87))));
+      return hn::Add(one, hn::Exp(f32, clamp(hn::Neg(x), hn::Neg(largest_exponent), largest_exponent)));
     };
     switch (stage.kind) {
       case Stage::Kind::affine:
@@ -79,7 +80,7 @@ class Piece {
       case Stage::Kind::tanh:
         return map([&](F32 x) { return hn::Tanh(f32, x); });
       case Stage::Kind::silu:
-        return map([&](F32 x) { return hn::Div(x, one_plus_exp(x)); });
+        return map([&](F32 x) { return hn::Div(hn::Max(hn::Neg(largest_exponent), x), one_plus_exp(x)); });
       case Stage::Kind::hard_sigmoid:
         return map(gate);
       case Stage::Kind::hard_swish:

@@ -136,7 +136,7 @@ TEST_P(PointwiseKernel, RunsEveryExactStage) {
 TEST_P(PointwiseKernel, BoundsTheErrorOfEveryInexactStage) {
   for (const Kind kind : {Kind::sigmoid, Kind::tanh, Kind::silu}) {
     check_stage(ties_and_neighbours(), {kind});
-    check_stage(powers_of_both_signs(-40, 20), {kind});
+    check_stage(powers_of_both_signs(-40, 127), {kind});
   }
 }
 
