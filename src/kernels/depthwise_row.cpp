@@ -88,9 +88,10 @@ class BlockRow {
         for (int64_t group = 0; group < groups; ++group) {
           const uint8_t* rows[taps];
           HWY_UNROLL(4)
-          for (int i = 0; i < taps; ++i) rows[i] =
-              real ? row_.inputs[std::min(group * taps + i, row_.height - 1)] + column * row_.input_stride + channel_
-                   : row_.padding;
+          for (int i = 0; i < taps; ++i)
+            rows[i] =
+                real ? row_.inputs[std::min(group * taps + i, row_.height - 1)] + column * row_.input_stride + channel_
+                     : row_.padding;
           I32 x[taps];
           Taps::interleave(rows, x);
           accumulate(sums, x, tap * groups + group);
@@ -128,8 +129,10 @@ class BlockRow {
       }
       offset += step;
       HWY_UNROLL(4)
-      for (int group = 0; group < groups; ++group) HWY_UNROLL(7) for (int i = 0; i < open; ++i) if (tap >= i * stride)
-          accumulate(sums[i], x[group], (tap - i * stride) * groups + group);
+      for (int group = 0; group < groups; ++group)
+        HWY_UNROLL(7)
+        for (int i = 0; i < open; ++i) if (tap >= i * stride)
+            accumulate(sums[i], x[group], (tap - i * stride) * groups + group);
     };
 
     HWY_UNROLL(7) for (int tap = 0; tap < size - stride; ++tap) add_column(tap);
@@ -148,8 +151,8 @@ class BlockRow {
 
   HWY_INLINE void accumulate(I32 (&sums)[taps], const I32 (&x)[taps], int64_t index) const {
     HWY_UNROLL(4)
-    for (int v = 0; v < taps; ++v) sums[v] =
-        Taps::dot(sums[v], x[v], hn::Load(i32, weights_ + index * block + v * lanes));
+    for (int v = 0; v < taps; ++v)
+      sums[v] = Taps::dot(sums[v], x[v], hn::Load(i32, weights_ + index * block + v * lanes));
   }
 
   HWY_INLINE void store(const I32 (&sums)[taps]) {

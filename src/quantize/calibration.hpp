@@ -4,7 +4,8 @@
 #include <memory>
 #include <span>
 
-#include "quantize/histogram.hpp"
+#include "quantize/channel_scales.hpp"
+#include "quantize/moments.hpp"
 #include "quantize/quantize.hpp"
 #include "quantize/rounding.hpp"
 #include "runtime/program.hpp"
@@ -14,28 +15,27 @@ namespace qfuse {
 /// Runs the float model on one sample after another, and keeps only statistics of the values that will be rounded.
 class Calibration {
  public:
+  /// The `scalable` values are measured channel by channel.
   Calibration(const Graph& graph, std::span<const Multiplication> layers, std::span<const Rounding> roundings,
-              int threads);
+              const std::map<const Value*, ScalableValue>& scalable, int threads);
 
   void add(const Sample& sample);
   int64_t sample_count() const { return samples_; }
 
-  Quantization quantization_of(const Value* value) const;
-  /// The mean of each channel that a layer reads.
-  std::vector<double> mean_input(const Multiplication& layer) const;
+  const Histogram& histogram_of(const Value* value) const { return histograms_.at(value); }
+  const InputMoments& moments_of(const Multiplication& layer) const { return moments_.at(layer.node); }
+  int threads() const { return program_->threads(); }
 
  private:
-  struct Statistics {
-    Histogram histogram;
-    std::vector<double> sums;
-    int64_t rows = 0;
-
-    void add(const Tensor& channels_last);
+  /// What one exposed value adds to.
+  struct Watch {
+    Histogram* histogram = nullptr;
+    std::vector<InputMoments*> moments;
   };
 
-  /// By value and channel axis, the index of its statistics.
-  std::map<std::pair<int64_t, int64_t>, size_t> watched_;
-  std::vector<Statistics> statistics_;
+  std::map<const Value*, Histogram> histograms_;
+  std::map<const Node*, InputMoments> moments_;
+  std::vector<Watch> watches_;
   std::unique_ptr<Program> program_;
   int64_t samples_ = 0;
 };

@@ -2,79 +2,134 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
+#include <map>
+#include <numeric>
 
 namespace qfuse {
 namespace {
 
+constexpr int64_t bins = 128;
+/// What is left of a float's bits is its exponent and three bits more.
+constexpr int dropped_bits = 20;
 constexpr double smallest_range = 1e-18;
 constexpr int candidates = 96;
 constexpr double shrink_per_candidate = 0.96;
 
+int64_t grade_of(float value) { return std::bit_cast<uint32_t>(std::abs(value)) >> dropped_bits; }
+
+float middle_of(int64_t grade) {
+  return std::bit_cast<float>(static_cast<uint32_t>((2 * grade + 1) << (dropped_bits - 1)));
+}
+
 bool is_number(float value) { return std::abs(value) <= std::numeric_limits<float>::max(); }
 
-}  // namespace
+/// How often each value occurs.
+using Counts = std::vector<std::pair<double, double>>;
 
-void Histogram::widen_to(float magnitude) {
-  const int exponent = magnitude > 0 ? std::ilogb(magnitude) + 1 : exponent_;
-  if (exponent <= exponent_) return;
-  const int shift = std::min(exponent - exponent_, 32);
-  std::vector<int64_t> merged(counts_.size());
-  for (int64_t bin = 0; bin < 2 * half; ++bin) merged[half + ((bin - half) >> shift)] += counts_[bin];
-  counts_ = std::move(merged);
-  exponent_ = exponent;
-}
-
-void Histogram::add(std::span<const float> values) {
-  for (const float value : values)
-    if ((value < lowest_ || value > highest_) && is_number(value)) [[unlikely]]
-      (value < 0 ? lowest_ : highest_) = value;
-  widen_to(std::max(-lowest_, highest_));
-
-  // Zeros are exact at any range. Gathering the rest first spares the counting loop an unpredictable branch.
-  const double bins_per_unit = std::ldexp(static_cast<double>(half), -exponent_);
-  std::array<float, 1024> kept{};
-  for (size_t start = 0; start < values.size(); start += kept.size()) {
-    size_t count = 0;
-    for (const float value : values.subspan(start, std::min(kept.size(), values.size() - start))) {
-      kept[count] = value;
-      count += static_cast<size_t>(value != 0) & static_cast<size_t>(is_number(value));
-    }
-    for (size_t i = 0; i < count; ++i) ++counts_[static_cast<int64_t>(kept[i] * bins_per_unit + half)];
-  }
-}
-
-double Histogram::error_of(double low, double high) const {
-  const double width = std::ldexp(1.0 / half, exponent_);
-  const double step = (high - low) / 255;
-  const double rounding = step * step / 12;
+double error_of(const Counts& counts, const std::array<double, 2>& range) {
+  const double step = (range[1] - range[0]) / 255;
   double error = 0;
-  for (auto bin = static_cast<int64_t>(lowest_ / width + half); bin <= static_cast<int64_t>(highest_ / width + half);
-       ++bin) {
-    const double value = (static_cast<double>(bin - half) + 0.5) * width;
-    const double clipped = value - std::clamp(value, low, high);
-    error += static_cast<double>(counts_[bin]) * (clipped * clipped + std::min(value * value, rounding));
+  for (const auto& [value, count] : counts) {
+    const double clipped = value - std::clamp(value, range[0], range[1]);
+    error += count * (clipped * clipped + std::min(value * value, step * step / 12));
   }
   return error;
 }
 
-Quantization Histogram::best_quantization() const {
-  std::array<double, 2> ends{lowest_, highest_};
-  if (ends[1] - ends[0] < smallest_range) return {};
-  double least = error_of(ends[0], ends[1]);
+/// Shrinks one end at a time.
+std::array<double, 2> best_range(const Counts& counts, const std::array<double, 2>& whole) {
+  std::array<double, 2> best = whole;
+  double least = error_of(counts, best);
   for (const int side : {1, 0, 1}) {
-    std::array<double, 2> trial = ends;
-    trial[side] = side == 0 ? lowest_ : highest_;
+    std::array<double, 2> trial = best;
+    trial[side] = whole[side];
     for (int candidate = 0; candidate < candidates && trial[side] != 0;
          ++candidate, trial[side] *= shrink_per_candidate)
-      if (const double error = error_of(trial[0], trial[1]); error < least) {
+      if (const double error = error_of(counts, trial); error < least) {
         least = error;
-        ends = trial;
+        best = trial;
       }
   }
-  const double scale = (ends[1] - ends[0]) / 255;
-  return {static_cast<float>(scale), static_cast<int32_t>(std::nearbyint(-ends[0] / scale))};
+  return best;
+}
+
+}  // namespace
+
+Histogram::Histogram(int64_t channels) : counts_(channels * 2 * bins), lowest_(channels), highest_(channels) {}
+
+void Histogram::raise_top_to(int64_t top) {
+  if (top <= top_) return;
+  std::vector<int64_t> moved(counts_.size());
+  for (int64_t index = 0; index < std::ssize(counts_); ++index)
+    moved[index - index % bins + std::min(index % bins + top - top_, bins - 1)] += counts_[index];
+  counts_ = std::move(moved);
+  top_ = top;
+}
+
+bool Histogram::add(std::span<const float> values) {
+  const int64_t channels = std::ssize(lowest_);
+  const auto for_each = [&](const auto& visit) {
+    if (channels == 1)
+      for (const float value : values) visit(value, 0);
+    else
+      for (int64_t row = 0; row < std::ssize(values); row += channels)
+        for (int64_t channel = 0; channel < channels; ++channel) visit(values[row + channel], channel);
+  };
+  bool all_finite = true;
+  for_each([&](float value, int64_t channel) {
+    if (value >= lowest_[channel] && value <= highest_[channel]) [[likely]]
+      return;
+    if (is_number(value))
+      (value < 0 ? lowest_ : highest_)[channel] = value;
+    else
+      all_finite = false;
+  });
+  raise_top_to(grade_of(std::ranges::max(magnitudes())));
+  for_each([counts = counts_.data(), top = top_](float value, int64_t channel) {
+    // What is not a number has a grade above the top, and so lands with the zeros.
+    const auto bin = static_cast<int64_t>(std::min<uint64_t>(top - grade_of(value), bins - 1));
+    ++counts[(channel * 2 + (std::signbit(value) ? 1 : 0)) * bins + bin];
+  });
+
+  return all_finite;
+}
+
+int64_t Histogram::active_count(int64_t channel) const {
+  const auto positive = counts_.begin() + channel * 2 * bins;
+  return std::accumulate(positive, positive + bins - 1, int64_t{0}) +
+         std::accumulate(positive + bins, positive + 2 * bins - 1, int64_t{0});
+}
+
+std::vector<float> Histogram::magnitudes() const {
+  std::vector<float> magnitudes(lowest_.size());
+  std::ranges::transform(lowest_, highest_, magnitudes.begin(),
+                         [](float low, float high) { return std::max(-low, high); });
+  return magnitudes;
+}
+
+Quantization Histogram::best_quantization(std::span<const float> divisors) const {
+  std::array<double, 2> whole{};
+  // Values that are within a percent of each other are pooled, to keep the search short.
+  std::map<float, double> pooled;
+  for (int64_t channel = 0; channel < std::ssize(lowest_); ++channel) {
+    const float divisor = divisors.empty() ? 1 : divisors[channel];
+    whole = {std::min<double>(whole[0], lowest_[channel] / divisor),
+             std::max<double>(whole[1], highest_[channel] / divisor)};
+    for (int64_t index = 0; index < 2 * bins; ++index) {
+      const int64_t count = counts_[channel * 2 * bins + index];
+      if (count == 0 || index % bins == bins - 1) continue;
+      const float middle = middle_of(top_ - index % bins);
+      const float value = std::clamp(index < bins ? middle : -middle, lowest_[channel], highest_[channel]) / divisor;
+      pooled[std::bit_cast<float>(std::bit_cast<uint32_t>(value) & ~0xffffU)] += static_cast<double>(count);
+    }
+  }
+  if (whole[1] - whole[0] < smallest_range) return {};
+  const auto [low, high] = best_range({pooled.begin(), pooled.end()}, whole);
+  const double scale = (high - low) / 255;
+  return {static_cast<float>(scale), static_cast<int32_t>(std::nearbyint(-low / scale))};
 }
 
 }  // namespace qfuse

@@ -8,24 +8,31 @@
 
 namespace qfuse {
 
-/// The distribution of an activation, in constant memory. Its bins span a power of two on either side of zero and merge
-/// in pairs as that grows, so the order of the samples doesn't matter. NaN and infinities are left out.
+/// The distribution of an activation, channel by channel, in constant memory. Bins are an eighth of an octave wide and
+/// end just above the largest magnitude so far, so the order of the samples doesn't matter. NaN and infinities are left
+/// out.
 class Histogram {
  public:
-  void add(std::span<const float> values);
-  /// The range, with zero in it, that gives the least squared error of rounding and clipping together.
-  Quantization best_quantization() const;
+  explicit Histogram(int64_t channels = 1);
+
+  /// The channels are innermost. Returns whether all values were finite.
+  bool add(std::span<const float> values);
+
+  /// How many of a channel's values were not next to zero.
+  int64_t active_count(int64_t channel) const;
+  std::vector<float> magnitudes() const;
+  /// The range, with zero in it, that gives the least squared error of rounding and clipping together, once each
+  /// channel is divided by its divisor. With no divisors, the channels stay as they are.
+  Quantization best_quantization(std::span<const float> divisors = {}) const;
 
  private:
-  void widen_to(float magnitude);
-  double error_of(double low, double high) const;
+  void raise_top_to(int64_t top);
 
-  static constexpr int64_t half = 4096;
-  std::vector<int64_t> counts_ = std::vector<int64_t>(2 * half);
-  /// The bins span 2^exponent on either side. Anything much smaller counts as zero.
-  int exponent_ = -64;
-  float lowest_ = 0;
-  float highest_ = 0;
+  /// For each channel and sign, from the largest magnitudes down. The last bin has all smaller ones, and zero.
+  std::vector<int64_t> counts_;
+  std::vector<float> lowest_;
+  std::vector<float> highest_;
+  int64_t top_ = 0;
 };
 
 }  // namespace qfuse

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "ops/matmul.hpp"
 #include "passes/meanings.hpp"
 
 namespace qfuse {
@@ -17,6 +18,11 @@ struct Multiplication {
   std::string why_float{};
 
   bool is_int8() const { return why_float.empty(); }
+  /// A MatMul has no place for one.
+  bool has_bias() const { return !node->op.is<ops::MatMul>(); }
+  bool is_depthwise() const {
+    return map.groups > 1 && map.groups == std::ssize(map.bias) && node->input(1)->type.shape[1] == 1;
+  }
   Value* data() const { return node->input(0); }
 };
 

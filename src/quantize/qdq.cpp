@@ -1,6 +1,5 @@
 #include "quantize/qdq.hpp"
 
-#include "ops/matmul.hpp"
 #include "ops/quantization.hpp"
 #include "quantize/weights.hpp"
 
@@ -43,22 +42,35 @@ void replace_weights(Graph& graph, const Multiplication& layer, const RoundedWei
   graph.set_input(node, 1,
                   add_named(graph, ops::DequantizeLinear{.axis = layer.map.output_axis}, {levels, scales, zero_points},
                             name + "_dequantized", &node));
-  if (!node.op.is<ops::MatMul>())
-    graph.set_input(node, 2, graph.add_constant(Tensor::vector(weights.bias), node.name + "_bias"));
+  if (layer.has_bias()) graph.set_input(node, 2, graph.add_constant(Tensor::vector(weights.bias), node.name + "_bias"));
 }
 
 }  // namespace
 
 Graph insert_qdq(const Graph& graph, std::span<const Multiplication> layers, std::span<const Rounding> roundings,
-                 const Calibration& calibration) {
+                 const std::map<const Value*, ScalableValue>& scalable, const Calibration& calibration) {
   Graph quantized = graph.clone();
+  std::map<const Value*, std::vector<float>> divisors;
+  std::map<const Node*, std::span<const float>> output_divisors;
+  for (const auto& [value, how] : scalable) {
+    output_divisors[how.producer->node] = divisors[value] = how.choose_divisors(calibration.histogram_of(value));
+    if (divisors[value].empty()) continue;
+    // These values no longer equal the float model's, so they must not go by the same names.
+    for (const Value* scaled = value; scaled != how.producer->data(); scaled = scaled->producer->input(0))
+      quantized.value(scaled->id)->name += "_scaled";
+  }
+
   std::map<const Value*, Quantization> chosen;
-  for (const Rounding& rounding : roundings)
-    round_activation(quantized, rounding, chosen[rounding.value] = calibration.quantization_of(rounding.range));
-  for (const Multiplication& layer : layers)
-    if (layer.is_int8())
-      replace_weights(quantized, layer,
-                      round_weights(layer, chosen.at(layer.data()).scale, calibration.mean_input(layer)));
+  for (const Rounding& rounding : roundings) {
+    chosen[rounding.value] = calibration.histogram_of(rounding.range).best_quantization(divisors[rounding.range]);
+    round_activation(quantized, rounding, chosen[rounding.value]);
+  }
+  for (const Multiplication& layer : layers) {
+    if (!layer.is_int8()) continue;
+    const LayerScales scales{chosen.at(layer.data()).scale, divisors[layer.data()], output_divisors[layer.node]};
+    replace_weights(quantized, layer,
+                    round_weights(layer, scales, calibration.moments_of(layer), calibration.threads()));
+  }
   quantized.verify();
   return quantized;
 }

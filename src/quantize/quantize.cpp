@@ -51,7 +51,9 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
           layers[0].why_float);
   const std::vector<Rounding> roundings = place_roundings(prepared, layers);
 
-  Calibration calibration(prepared, layers, roundings, options.threads);
+  const std::map<const Value*, ScalableValue> scalable = find_scalable_values(prepared, layers);
+
+  Calibration calibration(prepared, layers, roundings, scalable, options.threads);
   samples = unbatched(prepared, std::move(samples));
   if (options.validate) {
     const auto calibrate = counted("calibrating", samples.count, options.progress, calibration);
@@ -63,7 +65,7 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
   }
   require(calibration.sample_count() > 0, "there are no calibration samples");
 
-  Quantized result{insert_qdq(prepared, layers, roundings, calibration), {}, {}};
+  Quantized result{insert_qdq(prepared, layers, roundings, scalable, calibration), {}, {}};
   Guard guard(prepared, result.graph, options.threads);
   const auto check = counted("checking", options.validate->count, options.progress, guard);
   while (std::optional<Sample> sample = options.validate->next()) {

@@ -3,69 +3,117 @@
 #include <cmath>
 
 #include "base/strided.hpp"
+#include "base/thread_pool.hpp"
 #include "kernels/quad_pairing.hpp"
+#include "quantize/error_feedback.hpp"
 
 namespace qfuse {
 namespace {
 
-constexpr float max_level = 127;
-// Two roundings add less than one level between them.
-constexpr float max_pair = kernels::max_weight_sum - 0.1F;
+constexpr int max_level = 127;
 // Above this root mean square, too few quads find a partner in `pair_quads`. It leaves the weights 38 dB, more than
 // activations get, and it binds only on channels without outliers, which lose the least to rounding.
-const float max_typical_level = getenv("RMS") ? atof(getenv("RMS")) : 24;
+constexpr float max_typical_level = 24;
 // Other engines keep the bias in 32 bits, in units of the two scales' product.
 constexpr float max_bias_level = 0x1p30F;
 constexpr float min_scale = 1e-18F;
 
 /// CPUs without VNNI add the products of neighbouring weights in 16 bits. Weights that leave room for that run faster
-/// on our kernels there, and give right answers on engines that let the sum saturate.
-float scale_with_headroom(std::span<const float> weights, int64_t inputs) {
-  // With an odd number of inputs, which weights are neighbours depends on the engine.
-  const size_t step = inputs % 2 == 0 ? 2 : 1;
-  float heaviest_pair = 0;
-  for (size_t i = 0; i + 1 < weights.size(); i += step)
-    heaviest_pair = std::max(heaviest_pair, std::abs(weights[i] + weights[i + 1]));
+/// on our kernels there, and give right answers on engines that let the sum saturate. With an odd number of inputs,
+/// which weights are summed depends on the engine.
+enum class Pairs : uint8_t { none, even, all };
+
+bool are_paired(int64_t first, Pairs pairs) { return pairs == Pairs::all || (pairs == Pairs::even && first % 2 == 0); }
+
+float scale_of(std::span<const float> weights, Pairs pairs) {
+  float scale = 0;
   double squares = 0;
-  for (const float weight : weights) squares += double{weight} * weight;
+  for (int64_t i = 0; i < std::ssize(weights); ++i) {
+    scale = std::max(scale, std::abs(weights[i]) / max_level);
+    if (i > 0 && are_paired(i - 1, pairs))
+      scale = std::max(scale, std::abs(weights[i - 1] + weights[i]) / kernels::max_weight_sum);
+    squares += double{weights[i]} * weights[i];
+  }
   const auto typical = static_cast<float>(std::sqrt(squares / static_cast<double>(weights.size())));
-  if (getenv("FULL")) return 0;
-  return std::max(heaviest_pair / max_pair, typical / max_typical_level);
+  return pairs == Pairs::none ? scale : std::max(scale, typical / max_typical_level);
 }
+
+float divisor_at(std::span<const float> divisors, int64_t channel) { return divisors.empty() ? 1 : divisors[channel]; }
+
+/// One output channel's weights as kernels read them, with the input channels innermost.
+struct Channel {
+  std::span<const float> weights;
+  std::span<int8_t> levels;
+  float scale = 0;
+
+  /// The nearest level that keeps the headroom, given the neighbours that are rounded already.
+  void round(int64_t index, float target, Pairs pairs) const {
+    int low = -max_level;
+    int high = max_level;
+    for (const int64_t other : {index - 1, index + 1})
+      if (other >= 0 && other < std::ssize(levels) && are_paired(std::min(index, other), pairs)) {
+        low = std::max(low, -kernels::max_weight_sum - levels[other]);
+        high = std::min(high, kernels::max_weight_sum - levels[other]);
+      }
+    levels[index] =
+        static_cast<int8_t>(std::rint(std::clamp(target / scale, static_cast<float>(low), static_cast<float>(high))));
+  }
+  float error(int64_t index) const { return weights[index] - static_cast<float>(levels[index]) * scale; }
+};
 
 }  // namespace
 
-RoundedWeights round_weights(const Multiplication& layer, float input_scale, std::span<const double> mean_input) {
+RoundedWeights round_weights(const Multiplication& layer, const LayerScales& scales, const InputMoments& moments,
+                             int threads) {
   const Tensor& original = layer.node->input(1)->constant;
   const LinearMap& map = layer.map;
-  // As kernels read them: each output channel's weights together, with the input channels innermost.
   const AxisOrder order = map.output_axis == 0 ? channels_last(original.rank()) : AxisOrder{1, 0};
   const Layout as_read = Layout::dense(original.shape()).transposed(order);
   const Tensor weights = gather_elements(original, as_read);
-  const Tensor levels(DType::i8, weights.shape());
+  const Tensor levels = Tensor::zeros(DType::i8, weights.shape());
   const int64_t outputs = weights.shape().front();
   const int64_t inputs = weights.shape().back();
   const int64_t depth = weights.size() / outputs;
-  const bool depthwise = inputs == 1 && map.groups == outputs && outputs > 1;
+  const int64_t outputs_per_group = outputs / map.groups;
+  const Pairs pairs = layer.is_depthwise() ? Pairs::none : inputs % 2 == 0 ? Pairs::even : Pairs::all;
 
   RoundedWeights rounded{Tensor(DType::i8, original.shape()), std::vector<float>(outputs), map.bias};
-  for (int64_t channel = 0; channel < outputs; ++channel) {
-    const std::span<const float> own = weights.elements<float>().subspan(channel * depth, depth);
-    const std::span<int8_t> own_levels = levels.elements<int8_t>().subspan(channel * depth, depth);
-    const auto [lowest, highest] = std::ranges::minmax(own);
-    const float scale =
-        std::max({std::max(-lowest, highest) / max_level, depthwise ? 0 : scale_with_headroom(own, inputs),
-                  std::abs(map.bias[channel]) / max_bias_level / input_scale, min_scale});
-    const int64_t first_input = channel / (outputs / map.groups) * inputs;
-    double lost = 0;
+  const auto channel_at = [&](int64_t output) {
+    return Channel{weights.elements<float>().subspan(output * depth, depth),
+                   levels.elements<int8_t>().subspan(output * depth, depth), rounded.scales[output]};
+  };
+  parallel_for(outputs, threads, [&](int64_t output) {
+    const std::span<float> own = weights.elements<float>().subspan(output * depth, depth);
+    const float divisor = divisor_at(scales.output_divisors, output);
     for (int64_t tap = 0; tap < depth; tap += inputs)
-      for (int64_t input = 0; input < inputs; ++input) {
-        const float level = std::nearbyint(own[tap + input] / scale);
-        own_levels[tap + input] = static_cast<int8_t>(level);
-        if (!mean_input.empty()) lost += (own[tap + input] - level * scale) * mean_input[first_input + input];
-      }
-    rounded.scales[channel] = scale;
-    rounded.bias[channel] += static_cast<float>(lost);
+      for (int64_t input = 0; input < inputs; ++input)
+        own[tap + input] *= divisor_at(scales.input_divisors, output / outputs_per_group * inputs + input) / divisor;
+    rounded.bias[output] /= divisor;
+    rounded.scales[output] =
+        std::max({scale_of(own, pairs), std::abs(rounded.bias[output]) / max_bias_level / scales.input, min_scale});
+  });
+
+  const auto windows = static_cast<double>(std::max<int64_t>(moments.window_count(), 1));
+  for (InputMoments::Block block : moments.blocks()) {
+    if (!scales.input_divisors.empty())
+      block.divide_by(
+          scales.input_divisors.subspan(block.group * inputs + block.channels.begin, block.channels.size()));
+    const ErrorFeedback feedback(block, moments.window_count(), layer.has_bias());
+    std::vector<int64_t> indices;
+    for (int64_t tap = 0; tap < depth; tap += inputs)
+      for (int64_t input = block.channels.begin; input < block.channels.end; ++input) indices.push_back(tap + input);
+    parallel_for(outputs_per_group, threads, [&](int64_t member) {
+      const int64_t output = block.group * outputs_per_group + member;
+      const Channel channel = channel_at(output);
+      double lost = 0;
+      feedback.apply([&](int64_t element, float correction) {
+        const int64_t index = indices[element];
+        channel.round(index, channel.weights[index] + correction, pairs);
+        lost += channel.error(index) * block.sums[element];
+        return channel.error(index);
+      });
+      rounded.bias[output] += static_cast<float>(lost / windows);
+    });
   }
   copy_elements(levels, Layout::dense(levels.shape()), rounded.levels, as_read);
   return rounded;

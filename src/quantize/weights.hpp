@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "quantize/layers.hpp"
+#include "quantize/moments.hpp"
 
 namespace qfuse {
 
@@ -16,7 +16,16 @@ struct RoundedWeights {
   std::vector<float> bias;
 };
 
-/// `mean_input` has the mean of each input channel, or is empty if that isn't known.
-RoundedWeights round_weights(const Multiplication& layer, float input_scale, std::span<const double> mean_input);
+struct LayerScales {
+  /// The step of the rounded input.
+  float input = 1;
+  /// What each channel of the input has been divided by, and of the output shall be. Empty for none.
+  std::span<const float> input_divisors;
+  std::span<const float> output_divisors;
+};
+
+/// `moments` are those of the input before it was divided.
+RoundedWeights round_weights(const Multiplication& layer, const LayerScales& scales, const InputMoments& moments,
+                             int threads);
 
 }  // namespace qfuse

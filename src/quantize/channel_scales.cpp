@@ -1,0 +1,60 @@
+#include "quantize/channel_scales.hpp"
+
+#include <cmath>
+
+#include "ops/elementwise.hpp"
+#include "ops/pool.hpp"
+
+namespace qfuse {
+namespace {
+
+/// A channel that is seldom active adds little noise, and may be far larger on other data than calibration saw.
+constexpr int64_t min_active_values = 10'000;
+constexpr float smallest_ratio = 1.0F / 32;
+
+/// f(a * x) = a * f(x) for a > 0, in each channel on its own.
+bool passes_scales(const Node& node, int64_t channel_axis) {
+  using namespace ops;
+  return node.op.is<Relu, LeakyRelu>() || (channel_axis == 1 && node.op.is<MaxPool, AveragePool, GlobalAveragePool>());
+}
+
+}  // namespace
+
+std::vector<float> ScalableValue::choose_divisors(const Histogram& histogram) const {
+  std::vector<float> divisors = histogram.magnitudes();
+  const float largest = std::ranges::max(divisors);
+  for (int64_t channel = 0; float& divisor : divisors) {
+    const float ratio =
+        histogram.active_count(channel++) < min_active_values ? 1 : std::max(divisor / largest, smallest_ratio);
+    // What the activations gain, weights that share a scale across channels lose. The square root splits the
+    // difference.
+    divisor = only_depthwise_readers ? ratio : std::sqrt(ratio);
+  }
+  if (std::ranges::min(divisors) == 1) return {};
+  return divisors;
+}
+
+std::map<const Value*, ScalableValue> find_scalable_values(const Graph& graph, std::span<const Multiplication> layers) {
+  std::map<const Node*, const Multiplication*> int8_layers;
+  for (const Multiplication& layer : layers)
+    if (layer.is_int8()) int8_layers[layer.node] = &layer;
+
+  std::map<const Value*, ScalableValue> scalable;
+  for (const auto& [node, layer] : int8_layers) {
+    const int64_t axis = layer->map.channel_axis;
+    const Value* value = node->output();
+    while (!graph.is_output(value) && value->readers.size() == 1 && passes_scales(*value->readers[0], axis))
+      value = value->readers[0]->output();
+    const auto all_readers = [&](const auto& test) {
+      return std::ranges::all_of(value->readers, [&](const Node* reader) {
+        return int8_layers.contains(reader) && test(*int8_layers.at(reader));
+      });
+    };
+    if (!graph.is_output(value) &&
+        all_readers([&](const Multiplication& reader) { return reader.map.channel_axis == axis; }))
+      scalable[value] = {layer, all_readers([](const Multiplication& reader) { return reader.is_depthwise(); })};
+  }
+  return scalable;
+}
+
+}  // namespace qfuse

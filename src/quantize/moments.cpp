@@ -1,0 +1,89 @@
+#include "quantize/moments.hpp"
+
+#include "base/thread_pool.hpp"
+#include "kernels/onednn/gram.hpp"
+#include "ops/conv.hpp"
+
+namespace qfuse {
+namespace {
+
+constexpr int64_t block_size = 288;
+constexpr int64_t windows_per_sample = 128;
+/// A larger window would need gigabytes. Such a layer's weights are rounded one by one.
+constexpr int64_t max_block_size = 1024;
+
+}  // namespace
+
+void InputMoments::Block::divide_by(std::span<const float> divisors) {
+  std::vector<float> factors(sums.size());
+  for (size_t i = 0; i < sums.size(); ++i) sums[i] *= factors[i] = 1 / divisors[i % divisors.size()];
+  if (products.empty()) return;
+  for (float* product = products.data(); const float row : factors)
+    for (const float column : factors) *product++ *= row * column;
+}
+
+InputMoments::InputMoments(const Multiplication& layer) : node_(layer.node) {
+  const Shape& weights = node_->input(1)->constant.shape();
+  inputs_per_group_ = weights[1 - layer.map.output_axis];
+  taps_ = element_count(std::span(weights).subspan(2));
+  const int64_t parts = std::min(inputs_per_group_, ceil_div(inputs_per_group_ * taps_, block_size));
+  for (int64_t group = 0; group < layer.map.groups; ++group)
+    for (int64_t part = 0; part < parts; ++part) {
+      Block& block = blocks_.emplace_back(group, split_evenly(inputs_per_group_, parts, part));
+      const int64_t size = block.channels.size() * taps_;
+      block.sums.resize(size);
+      if (size <= max_block_size) block.products.resize(size * size);
+    }
+}
+
+std::vector<int64_t> InputMoments::choose_windows(const Shape& input) {
+  std::vector<WindowAxis> axes;
+  int64_t windows = element_count(input) / input.back();
+  if (const auto* conv = node_->op.as<ops::Conv>()) {
+    Shape image = input;
+    std::rotate(image.begin() + 1, image.end() - 1, image.end());
+    const Shape& weights = node_->input(1)->constant.shape();
+    axes = conv->window.axes(image, {weights.begin() + 2, weights.end()});
+    windows = input[0];
+    for (const WindowAxis& axis : axes) windows *= axis.output;
+  }
+  axes.insert(axes.begin(), 2 - axes.size(), WindowAxis{});
+  const WindowAxis& y = axes[0];
+  const WindowAxis& x = axes[1];
+
+  std::vector<int64_t> pixels;
+  for (int64_t index = 0, count = std::min(windows, windows_per_sample); index < count; ++index) {
+    const Range stretch = split_evenly(windows, count, index);
+    const int64_t window = stretch.begin + static_cast<int64_t>(random_() % stretch.size());
+    for (int64_t tap = 0; tap < taps_; ++tap) {
+      const int64_t row = y.source(window / x.output % y.output, tap / x.kernel);
+      const int64_t column = x.source(window % x.output, tap % x.kernel);
+      const bool real = row >= 0 && row < y.input && column >= 0 && column < x.input;
+      pixels.push_back(real ? (window / x.output / y.output * y.input + row) * x.input + column : -1);
+    }
+  }
+  return pixels;
+}
+
+void InputMoments::add(const Tensor& input, int threads) {
+  const std::vector<int64_t> pixels = choose_windows(input.shape());
+  const int64_t windows = std::ssize(pixels) / taps_;
+  if (windows == 0) return;
+  const float* values = input.elements<float>().data();
+  parallel_for(std::ssize(blocks_), threads, [&](int64_t index) {
+    Block& block = blocks_[index];
+    const int64_t width = block.channels.size();
+    const int64_t size = width * taps_;
+    std::vector<float> rows(windows * size);
+    for (int64_t i = 0; i < std::ssize(pixels); ++i)
+      if (pixels[i] >= 0)
+        std::copy_n(values + pixels[i] * input.shape().back() + block.group * inputs_per_group_ + block.channels.begin,
+                    width, &rows[i * width]);
+    for (int64_t window = 0; window < windows; ++window)
+      for (int64_t i = 0; i < size; ++i) block.sums[i] += rows[window * size + i];
+    if (!block.products.empty()) kernels::add_gram_matrix(rows.data(), windows, size, block.products.data());
+  });
+  windows_ += windows;
+}
+
+}  // namespace qfuse
