@@ -54,6 +54,8 @@ bool can_overwrite_addend(Planner& planner, const Planner::KernelOperands& opera
          fills_buffer(output);
 }
 
+bool is_reference(const kernels::FloatKernel& kernel) { return kernel.name.find("ref") != std::string::npos; }
+
 /// The weights of the same convolution with each `merged` groups as one, with zeros between a group and the others.
 Tensor merge_groups(const Tensor& weights, int64_t groups, int64_t merged) {
   if (merged == 1) return weights;
@@ -118,7 +120,10 @@ bool float_layer(Planner& planner, const Node& node) {
   };
   kernels::FloatKernel kernel = plan_with(1);
   // oneDNN's depthwise kernels refuse some windows, and its reference is far slower than multiplying by a few zeros.
-  if (kernel.name.find("ref") != std::string::npos) kernel = plan_with(groups_to_merge(site.groups()));
+  if (is_reference(kernel) && site.groups() > 1) {
+    kernels::FloatKernel merged = plan_with(groups_to_merge(site.groups()));
+    if (!is_reference(merged)) kernel = std::move(merged);
+  }
   add_float_kernel(planner, node, std::move(kernel), site.operands);
   return true;
 }
