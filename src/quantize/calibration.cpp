@@ -26,13 +26,18 @@ Calibration::Calibration(const Graph& graph, std::span<const Multiplication> lay
   program_ = std::make_unique<Program>(graph, std::move(options));
 }
 
-void Calibration::add(const Sample& sample) {
+bool Calibration::add(const Sample& sample) {
+  // A ReLU or a pool may turn a NaN into a number, but not into one that the model would ever see.
+  bool is_finite = true;
   const auto observe = [&](int64_t index, const Tensor& value) {
-    if (value.size() == 0 || !watches_[index].histogram->add(value.elements<float>())) return;
+    is_finite = is_finite && all_finite(value.elements<float>());
+    if (!is_finite || value.size() == 0) return;
+    watches_[index].histogram->add(value.elements<float>());
     for (InputMoments* moments : watches_[index].moments) moments->add(value, threads());
   };
   program_->run(sample, {.observe = observe});
-  ++samples_;
+  samples_ += is_finite ? 1 : 0;
+  return is_finite;
 }
 
 }  // namespace qfuse

@@ -19,7 +19,8 @@ class Calibration {
   Calibration(const Graph& graph, std::span<const Multiplication> layers, std::span<const Rounding> roundings,
               const std::map<const Value*, ScalableValue>& scalable, int threads);
 
-  void add(const Sample& sample);
+  /// Returns whether the sample counts. It is followed only as far as its values are finite.
+  bool add(const Sample& sample);
   int64_t sample_count() const { return samples_; }
 
   const Histogram& histogram_of(const Value* value) const { return histograms_.at(value); }

@@ -1,7 +1,6 @@
 #include "quantize/error_feedback.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -35,8 +34,7 @@ std::vector<float> unit_lower_factor(std::vector<double> h, int64_t size) {
 ErrorFeedback::ErrorFeedback(const InputMoments::Block& block, int64_t windows, bool centred)
     : order_(block.sums.size()) {
   std::iota(order_.begin(), order_.end(), 0);
-  const auto is_finite = [](float product) { return std::isfinite(product); };
-  if (block.products.empty() || windows < 2 || !std::ranges::all_of(block.products, is_finite)) return;
+  if (block.products.empty() || windows < 2 || !all_finite(block.products)) return;
   const int64_t size = std::ssize(order_);
   const auto count = static_cast<double>(windows);
   const auto covariance = [&](int64_t a, int64_t b) {

@@ -27,13 +27,24 @@ std::vector<double> scores_of(std::span<const float> logits, bool sigmoid) {
   return scores;
 }
 
+bool has_nan(std::span<const double> scores) {
+  return std::ranges::any_of(scores, [](double score) { return std::isnan(score); });
+}
+
+bool is_all_zeros(const Tensor& tensor) {
+  return std::all_of(tensor.data(), tensor.data() + tensor.byte_size(),
+                     [](std::byte byte) { return byte == std::byte{}; });
+}
+
 }  // namespace
 
-Guard::Guard(const Graph& reference, const Graph& quantized, int threads) {
+Guard::Guard(const Graph& reference, const Graph& quantized, std::span<const Multiplication> layers, int threads) {
   CompileOptions options{.threads = threads};
   for (const auto& [name, value] : reference.outputs()) add_probes(value, name, options.exposed);
-  reference_ = std::make_unique<Program>(reference, options);
   quantized_ = std::make_unique<Program>(quantized, options);
+  for (const Multiplication& layer : layers)
+    if (layer.is_int8()) options.exposed.push_back({layer.data()->id, layer.map.channel_axis});
+  reference_ = std::make_unique<Program>(reference, options);
 }
 
 void Guard::add_probes(const Value* value, const std::string& name, std::vector<Exposed>& exposed) {
@@ -68,12 +79,15 @@ void Guard::Probe::add(const Tensor& reference, const Tensor& result) {
   const std::span<const float> expected = reference.elements<float>();
   const std::span<const float> actual = result.elements<float>();
   noise.add(expected, actual);
-  if (kind == Kind::plain || expected.empty()) return;
+  was_always_empty = was_always_empty && expected.empty() && actual.empty();
+  if (kind == Kind::plain || expected.empty() || expected.size() != actual.size()) return;
   classes = reference.rank() == 0 ? 1 : reference.shape().back();
   for (int64_t start = 0; start < reference.size(); start += classes) {
     const std::vector<double> p = scores_of(expected.subspan(start, classes), kind == Kind::sigmoid);
-    const std::vector<double> q = scores_of(actual.subspan(start, classes), kind == Kind::sigmoid);
-    if (std::ranges::any_of(p, [](double score) { return std::isnan(score); })) continue;
+    std::vector<double> q = scores_of(actual.subspan(start, classes), kind == Kind::sigmoid);
+    if (has_nan(p)) continue;
+    // A NaN would compare as being within any limit.
+    if (has_nan(q)) std::ranges::fill(q, 0);
     for (int64_t i = 0; i < classes; ++i) {
       weighted_shift += std::max(p[i], q[i]) * std::abs(p[i] - q[i]);
       weight += std::max(p[i], q[i]);
@@ -93,17 +107,35 @@ bool Guard::Probe::has_scores() const {
          top_scores / static_cast<double>(rows) >= std::min(0.6, 50.0 / static_cast<double>(classes));
 }
 
-void Guard::add(const Sample& sample) {
+bool Guard::add(const Sample& sample) {
   std::vector<Tensor> expected(probes_.size());
-  reference_->run(sample, {.observe = [&](int64_t index, const Tensor& value) { expected[index] = value.clone(); }});
+  bool reaches_layers = false;
+  bool is_roundable = true;
+  const auto observe_reference = [&](int64_t index, const Tensor& value) {
+    if (index < std::ssize(expected)) {
+      expected[index] = value.clone();
+    } else {
+      reaches_layers = reaches_layers || value.size() > 0;
+      is_roundable = is_roundable && all_finite(value.elements<float>());
+    }
+  };
+  reference_->run(sample, {.observe = observe_reference});
+  if (!reaches_layers || !is_roundable || std::ranges::all_of(sample, is_all_zeros)) return false;
   quantized_->run(sample,
                   {.observe = [&](int64_t index, const Tensor& value) { probes_[index].add(expected[index], value); }});
   ++samples_;
+  return true;
 }
 
 std::vector<OutputError> Guard::errors(double tolerance) const {
   std::vector<OutputError> errors;
   for (const Probe& probe : probes_) {
+    if (probe.was_always_empty) continue;
+    if (probe.noise.compared() == 0) {
+      require(std::isinf(tolerance), "'{}' cannot be checked: the float model gives it no finite number on any sample",
+              probe.name);
+      continue;
+    }
     const bool scores = probe.has_scores();
     OutputError& error =
         errors.emplace_back(probe.name, probe.noise.decibels(),
@@ -114,6 +146,8 @@ std::vector<OutputError> Guard::errors(double tolerance) const {
     if (probe.kind != Probe::Kind::sigmoid)
       error.top1_agreement = static_cast<double>(probe.agreeing_rows) / static_cast<double>(probe.rows);
   }
+  require(!errors.empty() || std::isinf(tolerance),
+          "the result cannot be checked: no output holds numbers that the model computes");
   return errors;
 }
 

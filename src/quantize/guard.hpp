@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "quantize/layers.hpp"
 #include "quantize/noise.hpp"
 #include "quantize/quantize.hpp"
 #include "runtime/program.hpp"
@@ -11,11 +12,15 @@ namespace qfuse {
 /// Compares an INT8 graph with the float graph that it was copied from, without labels.
 class Guard {
  public:
-  Guard(const Graph& reference, const Graph& quantized, int threads);
+  /// `layers` are those of the reference.
+  Guard(const Graph& reference, const Graph& quantized, std::span<const Multiplication> layers, int threads);
 
-  void add(const Sample& sample);
+  /// Returns whether the sample counts. One that is all zeros proves nothing, and neither does one that brings the INT8
+  /// layers no numbers, or some that are not finite.
+  bool add(const Sample& sample);
   int64_t sample_count() const { return samples_; }
   /// One for each output, or for each part of an output that is a concat. `tolerance` scales the accepted error.
+  /// Refuses where that would vouch for something that was never compared.
   std::vector<OutputError> errors(double tolerance) const;
 
  private:
@@ -32,6 +37,7 @@ class Guard {
     int64_t rows = 0;
     int64_t agreeing_rows = 0;
     int64_t classes = 0;
+    bool was_always_empty = true;
 
     void add(const Tensor& reference, const Tensor& result);
     bool has_scores() const;

@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <limits>
 #include <map>
 #include <numeric>
 
@@ -23,8 +22,6 @@ int64_t grade_of(float value) { return std::bit_cast<uint32_t>(std::abs(value)) 
 float middle_of(int64_t grade) {
   return std::bit_cast<float>(static_cast<uint32_t>((2 * grade + 1) << (dropped_bits - 1)));
 }
-
-bool is_number(float value) { return std::abs(value) <= std::numeric_limits<float>::max(); }
 
 /// How often each value occurs.
 using Counts = std::vector<std::pair<double, double>>;
@@ -69,7 +66,7 @@ void Histogram::raise_top_to(int64_t top) {
   top_ = top;
 }
 
-bool Histogram::add(std::span<const float> values) {
+void Histogram::add(std::span<const float> values) {
   const int64_t channels = std::ssize(lowest_);
   const auto for_each = [&](const auto& visit) {
     if (channels == 1)
@@ -78,23 +75,15 @@ bool Histogram::add(std::span<const float> values) {
       for (int64_t row = 0; row < std::ssize(values); row += channels)
         for (int64_t channel = 0; channel < channels; ++channel) visit(values[row + channel], channel);
   };
-  bool all_finite = true;
   for_each([&](float value, int64_t channel) {
-    if (value >= lowest_[channel] && value <= highest_[channel]) [[likely]]
-      return;
-    if (is_number(value))
+    if (value < lowest_[channel] || value > highest_[channel]) [[unlikely]]
       (value < 0 ? lowest_ : highest_)[channel] = value;
-    else
-      all_finite = false;
   });
   raise_top_to(grade_of(std::ranges::max(magnitudes())));
   for_each([counts = counts_.data(), top = top_](float value, int64_t channel) {
-    // What is not a number has a grade above the top, and so lands with the zeros.
-    const auto bin = static_cast<int64_t>(std::min<uint64_t>(top - grade_of(value), bins - 1));
+    const int64_t bin = std::min(top - grade_of(value), bins - 1);
     ++counts[(channel * 2 + (std::signbit(value) ? 1 : 0)) * bins + bin];
   });
-
-  return all_finite;
 }
 
 int64_t Histogram::active_count(int64_t channel) const {

@@ -9,14 +9,13 @@
 namespace qfuse {
 
 /// The distribution of an activation, channel by channel, in constant memory. Bins are an eighth of an octave wide and
-/// end just above the largest magnitude so far, so the order of the samples doesn't matter. NaN and infinities are left
-/// out.
+/// end just above the largest magnitude so far, so the order of the samples doesn't matter.
 class Histogram {
  public:
   explicit Histogram(int64_t channels = 1);
 
-  /// The channels are innermost. Returns whether all values were finite.
-  bool add(std::span<const float> values);
+  /// The channels are innermost, and all values are finite.
+  void add(std::span<const float> values);
 
   /// How many of a channel's values were not next to zero.
   int64_t active_count(int64_t channel) const;

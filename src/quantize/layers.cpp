@@ -15,11 +15,10 @@ Multiplication examine(const Node& node) {
   const std::optional<LinearMap> map = as_linear_map(node);
   if (!map || !node.input(1)->constant) return {&node, {}, "it is not a float product with constant weights"};
   const Tensor& weights = node.input(1)->constant;
-  const auto is_finite = [](float value) { return std::isfinite(value); };
   if (weights.rank() > Target::max_image_rank) return {&node, {}, "it has more than two spatial axes"};
   if (weights.size() / std::ssize(map->bias) > Target::max_int8_depth)
     return {&node, {}, "its sums could overflow 32 bits"};
-  if (!std::ranges::all_of(weights.elements<float>(), is_finite) || !std::ranges::all_of(map->bias, is_finite))
+  if (!all_finite(weights.elements<float>()) || !all_finite(map->bias))
     return {&node, {}, "its weights are not all finite"};
   return {&node, *map};
 }
@@ -32,6 +31,11 @@ bool is_named(const Node& node, const std::string& pattern) {
 }
 
 }  // namespace
+
+bool all_finite(std::span<const float> values) {
+  // Without an early exit, the loop is vectorized.
+  return std::ranges::count_if(values, [](float value) { return !std::isfinite(value); }) == 0;
+}
 
 std::vector<Multiplication> find_multiplications(const Graph& graph, std::span<const std::string> keep_float) {
   std::vector<Multiplication> layers;

@@ -26,6 +26,8 @@ struct Multiplication {
   Value* data() const { return node->input(0); }
 };
 
+bool all_finite(std::span<const float> values);
+
 /// In the graph's order. `keep_float` are names or shell-style patterns; one that matches no layer is an error.
 std::vector<Multiplication> find_multiplications(const Graph& graph, std::span<const std::string> keep_float);
 

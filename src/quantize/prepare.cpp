@@ -1,7 +1,9 @@
 #include "quantize/prepare.hpp"
 
+#include "ops/elementwise.hpp"
 #include "ops/matmul.hpp"
 #include "ops/quantization.hpp"
+#include "ops/shape.hpp"
 #include "passes/meanings.hpp"
 #include "passes/passes.hpp"
 #include "passes/vocabulary.hpp"
@@ -40,6 +42,23 @@ bool is_unusual_product(const Node& node) {
   return can_take_bias(node) && (gemm ? gemm->alpha != 1 || gemm->beta != 1 : node.op.is<ops::MatMul>());
 }
 
+/// It has constant weights, but transposed data or an addend that is more than a bias.
+bool hides_layer(const Node& node) {
+  const Tensor& weights = node.op.is<ops::Gemm>() ? node.input(1)->constant : Tensor();
+  return weights && weights.size() > 0 && !as_linear_map(node);
+}
+
+Value* take_apart(Match& m) {
+  const Node& whole = m.root();
+  const ops::Gemm gemm = *whole.op.as<ops::Gemm>();
+  Value* data = gemm.transA != 0 ? m.emit(ops::Transpose{}, {whole.input(0)}) : whole.input(0);
+  Value* product = m.emit(ops::Gemm{.alpha = gemm.alpha, .transB = gemm.transB}, {data, whole.input(1)});
+  Value* addend = whole.input(2);
+  if (addend == nullptr) return product;
+  if (gemm.beta != 1) addend = m.emit(ops::Mul{}, {addend, m.constant(Tensor::scalar(gemm.beta))});
+  return m.emit(ops::Add{}, {product, addend});
+}
+
 }  // namespace
 
 Graph prepare(const Graph& graph) {
@@ -50,6 +69,9 @@ Graph prepare(const Graph& graph) {
   for (const Node& node : prepared.nodes())
     require(!node.op.is<ops::QuantizeLinear>(), "the model is quantized already: it has {}. Start from the float model",
             node);
+  static const Rule uncover_layers[] = {{{}, node(hides_layer), take_apart}};
+  rewriter.apply(uncover_layers);
+  fold_constants(rewriter, true);
   simplify(rewriter);
   static const Rule rules[] = {
       {{}, node(is_unusual_product), [](Match& m) { return emit_with(m, m.root(), {.scale = {1}, .bias = {0}}); }},

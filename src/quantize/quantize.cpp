@@ -10,12 +10,33 @@ namespace {
 
 constexpr int64_t enough_checked_samples = 16;
 
-/// Passes each sample to `user`, and reports the progress.
-auto counted(std::string_view stage, std::optional<int64_t> total, const Progress& progress, auto& user) {
-  return [=, &user](const Sample& sample) {
-    in_context([&] { return std::format("{} a sample", stage); }, [&] { user.add(sample); });
-    if (progress) progress(stage, user.sample_count(), total);
-  };
+/// One stage's way through its samples.
+struct Tally {
+  std::string_view stage;
+  std::optional<int64_t> total;
+  Progress progress;
+  int64_t seen = 0;
+
+  /// Passes the sample to `user`, reports the progress, and returns whether the sample counts.
+  bool feed(auto& user, const Sample& sample) {
+    const bool counts = in_context([&] { return std::format("{} a sample", stage); }, [&] { return user.add(sample); });
+    // A stream counts batches, which may turn out to hold several samples.
+    if (++seen > total) total.reset();
+    if (progress) progress(stage, seen, total);
+    return counts;
+  }
+};
+
+std::vector<std::string> notes_on(const Report& report, int64_t samples) {
+  std::vector<std::string> notes;
+  if (const int64_t left_out = samples - report.calibration_samples - report.checked_samples; left_out > 0)
+    notes.push_back(
+        std::format("Left out {} of the {} samples, for NaN or infinities, or for being all zeros in the check.",
+                    left_out, samples));
+  if (report.checked_samples < enough_checked_samples)
+    notes.push_back(std::format("The check is weak: it had only {} of the {} samples that it should have.",
+                                report.checked_samples, enough_checked_samples));
+  return notes;
 }
 
 void count_multiply_adds(const Graph& quantized, std::span<const Multiplication> layers, const Sample& sample,
@@ -47,7 +68,7 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
   const std::vector<Multiplication> layers = find_multiplications(prepared, options.keep_float);
   require(!layers.empty(), "nothing can run in INT8: the model has no convolution or matrix product");
   require(std::ranges::any_of(layers, &Multiplication::is_int8),
-          "nothing can run in INT8: {} stays float because {}, and so do all others", *layers[0].node,
+          "nothing can run in INT8: every layer stays float, such as {}, because {}", *layers[0].node,
           layers[0].why_float);
   const std::vector<Rounding> roundings = place_roundings(prepared, layers);
 
@@ -55,24 +76,28 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
 
   Calibration calibration(prepared, layers, roundings, scalable, options.threads);
   samples = unbatched(prepared, std::move(samples));
+  Tally calibrating{"calibrating", samples.count, options.progress};
+  const auto calibrate = [&](const Sample& sample) { calibrating.feed(calibration, sample); };
+  SampleStream validation;
   if (options.validate) {
-    const auto calibrate = counted("calibrating", samples.count, options.progress, calibration);
+    validation = unbatched(prepared, *std::move(options.validate));
     while (const std::optional<Sample> sample = samples.next()) calibrate(*sample);
   } else {
-    const std::optional<int64_t> total =
-        samples.count ? std::optional(*samples.count - held_back_of(*samples.count)) : std::nullopt;
-    options.validate = stream_of(hold_back(samples, counted("calibrating", total, options.progress, calibration)));
+    if (samples.count) calibrating.total = *samples.count - held_back_of(*samples.count);
+    validation = stream_of(hold_back(samples, calibrate));
   }
-  require(calibration.sample_count() > 0, "there are no calibration samples");
+  require(calibrating.seen > 0, "there are no calibration samples");
+  require(calibration.sample_count() > 0, "every calibration sample brings NaN or an infinity to an INT8 layer");
 
   Quantized result{insert_qdq(prepared, layers, roundings, scalable, calibration), {}, {}};
-  Guard guard(prepared, result.graph, options.threads);
-  const auto check = counted("checking", options.validate->count, options.progress, guard);
-  while (std::optional<Sample> sample = options.validate->next()) {
-    check(*sample);
-    if (guard.sample_count() == 1) result.sample = *std::move(sample);
-  }
-  require(guard.sample_count() > 0, "no sample is left to check the result on: give at least two, or validation data");
+  Guard guard(prepared, result.graph, layers, options.threads);
+  Tally checking{"checking", validation.count, options.progress};
+  while (std::optional<Sample> sample = validation.next())
+    if (checking.feed(guard, *sample) && guard.sample_count() == 1) result.sample = *std::move(sample);
+  require(checking.seen > 0, "no sample is left to check the result on: give at least two, or validation data");
+  require(guard.sample_count() > 0,
+          "the result cannot be checked: every sample for that is empty or all zeros, or brings NaN or an infinity to "
+          "an INT8 layer");
 
   Report& report = result.report;
   report.calibration_samples = calibration.sample_count();
@@ -84,9 +109,7 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
           "the INT8 model is too far from float: {}. Keep its sensitive layers in float, or raise the tolerance to "
           "accept it",
           *excess);
-  if (report.checked_samples < enough_checked_samples)
-    report.notes.push_back(std::format("The check is weak: it had only {} of the {} samples that it should have.",
-                                       report.checked_samples, enough_checked_samples));
+  report.notes = notes_on(report, calibrating.seen + checking.seen);
   count_multiply_adds(result.graph, layers, result.sample, options.threads, report);
   return result;
 }

@@ -1,6 +1,7 @@
 #include "quantize/weights.hpp"
 
 #include <cmath>
+#include <limits>
 
 #include "base/strided.hpp"
 #include "base/thread_pool.hpp"
@@ -89,8 +90,9 @@ RoundedWeights round_weights(const Multiplication& layer, const LayerScales& sca
       for (int64_t input = 0; input < inputs; ++input)
         own[tap + input] *= divisor_at(scales.input_divisors, output / outputs_per_group * inputs + input) / divisor;
     rounded.bias[output] /= divisor;
+    const float scale_for_bias = std::abs(rounded.bias[output]) / max_bias_level / scales.input;
     rounded.scales[output] =
-        std::max({scale_of(own, pairs), std::abs(rounded.bias[output]) / max_bias_level / scales.input, min_scale});
+        std::clamp(std::max(scale_of(own, pairs), scale_for_bias), min_scale, std::numeric_limits<float>::max());
   });
 
   const auto windows = static_cast<double>(std::max<int64_t>(moments.window_count(), 1));
