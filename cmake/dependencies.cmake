@@ -6,7 +6,7 @@ include(private_libraries)
 include_directories(SYSTEM "${QFUSE_TOOLCHAIN}/include")
 
 add_cxx_runtime_bridge("${QFUSE_TOOLCHAIN}/lib/libdnnl.so" "${QFUSE_TOOLCHAIN}/lib/libhwy.so")
-foreach(name dnnl exif hwy jpeg miniz png turbojpeg utf8_validity)
+foreach(name dnnl exif hwy jpeg miniz png utf8_validity)
   import_private_library(${name})
 endforeach()
 target_compile_definitions(private::hwy INTERFACE HWY_SHARED_DEFINE)
