@@ -36,9 +36,17 @@ class Depthwise final : public Int8Layer {
     const int threads = threads_for(macs, macs_per_thread, thread_limit);
     const int64_t parts =
         ceil_div(geometry.x.output, std::max(min_part_pixels, part_bytes / (channels_ * geometry.x.stride)));
-    return [this, geometry, threads, parts](const Buffers& buffers) {
-      parallel_ranges(geometry.batch * geometry.y.output * parts, threads,
-                      [&](Range range) { convolve(geometry, buffers, parts, range); });
+    const int64_t pieces = geometry.batch * geometry.y.output * parts;
+    // A small image is shared out by channels, as the layer that made it was.
+    const bool by_channels = pieces < tasks_for(threads) && channels_ >= threads * cache_line;
+    return [=, this](const Buffers& buffers) {
+      if (by_channels)
+        parallel_ranges(
+            channels_, threads, [&](Range channels) { convolve(geometry, buffers, parts, {0, pieces}, channels); },
+            cache_line);
+      else
+        parallel_ranges(pieces, threads,
+                        [&](Range range) { convolve(geometry, buffers, parts, range, {0, channels_}); });
     };
   }
 
@@ -56,14 +64,16 @@ class Depthwise final : public Int8Layer {
       for (int64_t y = 0; y < weights.height; ++y)
         for (int64_t x = 0; x < weights.width; ++x) {
           const int64_t field = weights.values[(channel * weights.height + y) * weights.width + x] & ((1 << bits) - 1);
-          weights_[((lane / block * weights.width + x) * groups + y / kernel_.taps) * block + lane % block] |=
-              static_cast<int32_t>(field << (y % kernel_.taps * bits));
+          const bool is_lone_row = kernel_.taps == 2 && y % 2 == 0 && y + 1 == weights.height;
+          const int64_t ahead = is_lone_row ? (weights.width - 1 - x) % 2 : 0;
+          weights_[((lane / block * weights.width + x + ahead) * groups + y / kernel_.taps) * block + lane % block] |=
+              static_cast<int32_t>(field << ((y % kernel_.taps + ahead) * bits));
         }
     }
   }
 
   /// Each row is cut into `parts`, and `range` counts those through the whole batch.
-  void convolve(const Geometry& geometry, const Buffers& buffers, int64_t parts, Range range) const {
+  void convolve(const Geometry& geometry, const Buffers& buffers, int64_t parts, Range range, Range channels) const {
     const auto& [batch, y, x] = geometry;
     const int64_t row_bytes = x.input * buffers.input.stride;
     const int64_t sum_bytes = requantizer_ ? 0 : ceil_div(x.output, parts) * lanes_ * 4;
@@ -74,13 +84,19 @@ class Depthwise final : public Int8Layer {
     int64_t padding_bytes = cache_line;
     std::memset(padding, zero_point_, padding_bytes);
 
-    DepthwiseRow part{inputs, y.kernel, buffers.input.stride, x, padding, weights_.data(), start_.data()};
+    DepthwiseRow part{inputs,
+                      y.kernel,
+                      buffers.input.stride,
+                      x,
+                      padding,
+                      &weights_[channels.begin * (std::ssize(weights_) / lanes_)],
+                      &start_[channels.begin]};
     for (int64_t index = range.begin; index < range.end; ++index) {
       const int64_t row = index / parts;
       const auto* image = reinterpret_cast<const uint8_t*>(buffers.input.data) + row / y.output * y.input * row_bytes;
       for (int64_t tap = 0; tap < y.kernel; ++tap) {
         const int64_t source = y.source(row % y.output, tap);
-        inputs[tap] = source >= 0 && source < y.input ? image + source * row_bytes : padding;
+        inputs[tap] = source >= 0 && source < y.input ? image + source * row_bytes + channels.begin : padding;
         if (inputs[tap] == padding && padding_bytes < row_bytes)
           std::memset(padding, zero_point_, padding_bytes = row_bytes);
       }
@@ -88,11 +104,11 @@ class Depthwise final : public Int8Layer {
       const Range pixels{row * x.output + columns.begin, row * x.output + columns.end};
       part.x.output = columns.size();
       part.x.pad_begin = x.pad_begin - columns.begin * x.stride;
-      part.sink = Sink::at(requantizer_, buffers, pixels.begin, {0, channels_});
+      part.sink = Sink::at(requantizer_, buffers, pixels.begin, channels);
       part.sink.sums = {reinterpret_cast<int32_t*>(scratch), lanes_};
       kernel_.convolve(part);
       if (!requantizer_)
-        finish_(epilogue_, {.data = scratch, .stride = lanes_, .rows = pixels, .channels = {0, channels_}}, buffers);
+        finish_(epilogue_, {.data = scratch, .stride = lanes_, .rows = pixels, .channels = channels}, buffers);
     }
   }
 

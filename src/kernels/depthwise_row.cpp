@@ -1,5 +1,7 @@
 #include "kernels/depthwise_row.hpp"
 
+#include <utility>
+
 #include "kernels/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -13,21 +15,19 @@ HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
 namespace {
 
-// `interleave` reads one pixel's block of channels from each of `taps` rows. Rows that the window doesn't have repeat
-// another and meet zero weights.
+// `load` reads one pixel's block of channels, and `interleave` puts the same channel of `taps` pixels in one lane.
 
 struct WordTaps {
   static constexpr int taps = 2;
 
-  static HWY_INLINE void interleave(const uint8_t* const* rows, I32* vectors) {
-    const hn::Rebind<uint8_t, hn::ScalableTag<int16_t>> bytes;
-    const I16 a = hn::PromoteTo(i16, hn::LoadU(bytes, rows[0]));
-    const I16 b = hn::PromoteTo(i16, hn::LoadU(bytes, rows[1]));
-    vectors[0] = hn::BitCast(i32, hn::InterleaveLower(i16, a, b));
-    vectors[1] = hn::BitCast(i32, hn::InterleaveUpper(i16, a, b));
+  static HWY_INLINE I16 load(const uint8_t* from) {
+    return hn::PromoteTo(i16, hn::LoadU(hn::Rebind<uint8_t, hn::ScalableTag<int16_t>>(), from));
   }
 
-  static HWY_INLINE I32 repeat(uint8_t level) { return hn::BitCast(i32, hn::Set(i16, level)); }
+  static HWY_INLINE void interleave(const I16* rows, I32* vectors) {
+    vectors[0] = hn::BitCast(i32, hn::InterleaveLower(i16, rows[0], rows[1]));
+    vectors[1] = hn::BitCast(i32, hn::InterleaveUpper(i16, rows[0], rows[1]));
+  }
 
   static HWY_INLINE I32 dot(I32 sum, I32 x, I32 w) {
     return pinned(hn::Add(sum, hn::WidenMulPairwiseAdd(i32, hn::BitCast(i16, x), hn::BitCast(i16, w))));
@@ -38,12 +38,14 @@ template <class Dot>
 struct ByteTaps {
   static constexpr int taps = 4;
 
-  static HWY_INLINE void interleave(const uint8_t* const* rows, I32* vectors) {
+  static HWY_INLINE U8 load(const uint8_t* from) { return hn::LoadU(u8, from); }
+
+  static HWY_INLINE void interleave(const U8* rows, I32* vectors) {
     I16 lower[2];
     I16 upper[2];
     HWY_UNROLL(2) for (int64_t pair = 0; pair < 2; ++pair) {
-      const U8 a = hn::LoadU(u8, rows[2 * pair]);
-      const U8 b = hn::LoadU(u8, rows[2 * pair + 1]);
+      const U8 a = rows[2 * pair];
+      const U8 b = rows[2 * pair + 1];
       lower[pair] = hn::BitCast(i16, hn::InterleaveLower(u8, a, b));
       upper[pair] = hn::BitCast(i16, hn::InterleaveUpper(u8, a, b));
     }
@@ -52,8 +54,6 @@ struct ByteTaps {
     vectors[2] = hn::BitCast(i32, hn::InterleaveLower(i16, upper[0], upper[1]));
     vectors[3] = hn::BitCast(i32, hn::InterleaveUpper(i16, upper[0], upper[1]));
   }
-
-  static HWY_INLINE I32 repeat(uint8_t level) { return hn::BitCast(i32, hn::Set(u8, level)); }
 
   static HWY_INLINE I32 dot(I32 sum, I32 x, I32 w) { return Dot::dot(sum, &x, &w); }
 };
@@ -64,6 +64,7 @@ class BlockRow {
  public:
   static constexpr int taps = Taps::taps;
   static constexpr int64_t block = taps * lanes;
+  using Bytes = decltype(Taps::load(nullptr));
 
   HWY_INLINE BlockRow(const DepthwiseRow& row, int64_t channel, int64_t weights_per_lane)
       : row_(row),
@@ -83,15 +84,15 @@ class BlockRow {
       I32 sums[taps];
       start(sums);
       for (int64_t tap = 0; tap < row_.x.kernel; ++tap) {
-        const int64_t column = row_.x.source(output, tap);
-        const bool real = column >= 0 && column < row_.x.input;
         for (int64_t group = 0; group < groups; ++group) {
-          const uint8_t* rows[taps];
-          HWY_UNROLL(4)
-          for (int i = 0; i < taps; ++i)
-            rows[i] =
-                real ? row_.inputs[std::min(group * taps + i, row_.height - 1)] + column * row_.input_stride + channel_
-                     : row_.padding;
+          Bytes rows[taps];
+          HWY_UNROLL(4) for (int i = 0; i < taps; ++i) {
+            const int64_t y = group * taps + i;
+            const int64_t column = row_.x.source(output, y < row_.height ? tap : tap - 1);
+            rows[i] = Taps::load(column >= 0 && column < row_.x.input
+                                     ? row_.inputs[std::min(y, row_.height - 1)] + column * row_.input_stride + channel_
+                                     : row_.padding);
+          }
           I32 x[taps];
           Taps::interleave(rows, x);
           accumulate(sums, x, tap * groups + group);
@@ -112,36 +113,46 @@ class BlockRow {
     const auto end = static_cast<uint64_t>(row_.x.input * step);
     int64_t offset = channel_ - row_.x.pad_begin * step;
 
+    Bytes previous = Taps::load(row_.padding);
     I32 sums[open][taps];
     HWY_UNROLL(7) for (int i = 0; i < open; ++i) start(sums[i]);
     // `tap` is the column's place in the window of the oldest open output.
     const auto add_column = [&](int tap) __attribute__((always_inline)) {
-      I32 x[groups][taps];
+      Bytes rows[size];
       if (HWY_LIKELY(static_cast<uint64_t>(offset) < end)) {
-        HWY_UNROLL(4) for (int group = 0; group < groups; ++group) {
-          const uint8_t* rows[taps];
-          HWY_UNROLL(4) for (int i = 0; i < taps; ++i) rows[i] = inputs[std::min(group * taps + i, size - 1)] + offset;
-          Taps::interleave(rows, x[group]);
-        }
+        HWY_UNROLL(7) for (int y = 0; y < size; ++y) rows[y] = Taps::load(inputs[y] + offset);
       } else {
-        const I32 padding = Taps::repeat(*row_.padding);
-        HWY_UNROLL(16) for (int i = 0; i < groups * taps; ++i) x[i / taps][i % taps] = padding;
+        HWY_UNROLL(7) for (int y = 0; y < size; ++y) rows[y] = Taps::load(row_.padding);
       }
       offset += step;
-      HWY_UNROLL(4)
-      for (int group = 0; group < groups; ++group)
-        HWY_UNROLL(7)
-        for (int i = 0; i < open; ++i) if (tap >= i * stride)
-            accumulate(sums[i], x[group], (tap - i * stride) * groups + group);
+      HWY_UNROLL(4) for (int group = 0; group < groups; ++group) {
+        const bool pairs_columns = taps == 2 && group * taps + 1 == size;
+        Bytes own[taps];
+        HWY_UNROLL(4) for (int i = 0; i < taps; ++i) own[i] = rows[std::min(group * taps + i, size - 1)];
+        if (pairs_columns) own[1] = std::exchange(previous, own[0]);
+        I32 x[taps];
+        Taps::interleave(own, x);
+        HWY_UNROLL(7) for (int i = 0; i < open; ++i) {
+          const int place = tap - i * stride;
+          if (place >= 0 && !(pairs_columns && place % 2 == 1)) accumulate(sums[i], x, place * groups + group);
+        }
+      }
     };
 
     HWY_UNROLL(7) for (int tap = 0; tap < size - stride; ++tap) add_column(tap);
-    HWY_UNROLL(1) for (int64_t left = row_.x.output; left > 0; --left) {
+    // An output is stored one round late, so that the long chain of its epilogue need not wait for its sums.
+    I32 finished[taps];
+    start(finished);
+    HWY_UNROLL(1) for (int64_t outputs = row_.x.output, left = outputs; left > 0; --left) {
       HWY_UNROLL(2) for (int tap = size - stride; tap < size; ++tap) add_column(tap);
-      store(sums[0]);
+
+      if (left != outputs) store(finished);
+      HWY_UNROLL(4) for (int v = 0; v < taps; ++v) finished[v] = sums[0][v];
+
       HWY_UNROLL(28) for (int i = taps; i < open * taps; ++i) sums[i / taps - 1][i % taps] = sums[i / taps][i % taps];
       start(sums[open - 1]);
     }
+    store(finished);
   }
 
  private:

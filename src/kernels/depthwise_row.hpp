@@ -26,6 +26,9 @@ struct DepthwiseRow {
 
 /// The kernel interleaves the window's rows, so that one dot product does `taps` taps of a channel. That spreads a
 /// block of channels over `taps` vectors in an order that the requantizer's packs happen to undo.
+///
+/// Taps past the last row meet zero weights, except that in words a lone last row pairs up with its own previous
+/// column: the last column takes the one before it, the third from last the fourth, and so on.
 struct DepthwiseKernel {
   int64_t lanes = 0;
   /// 4 bytes in a lane, or 2 words.

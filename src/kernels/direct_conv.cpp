@@ -14,7 +14,7 @@ constexpr int64_t macs_per_thread = 100'000;
 /// What a task's activations, or a layer's weights, may take of a core's second cache.
 constexpr int64_t cache_budget = 192 << 10;
 /// Pixels that go through all panels together, so that their inputs and outputs stay in the first cache.
-constexpr int64_t small_block = 96;
+constexpr int64_t small_block = 192;
 constexpr int64_t max_task_pixels = 2048;
 
 /// How a layer is cut into tasks.

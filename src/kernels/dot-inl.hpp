@@ -6,8 +6,6 @@
 #define QFUSE_KERNELS_DOT_INL
 #endif
 
-#include <array>
-
 #include "kernels/simd-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -63,18 +61,24 @@ struct PairedDot {
   static HWY_INLINE I32 dot(I32 sum, const I32* x, const I32* w) {
     const I16 first = hn::SatWidenMulPairwiseAdd(i16, hn::BitCast(u8, x[0]), hn::BitCast(i8, w[0]));
     const I16 second = hn::SatWidenMulPairwiseAdd(i16, hn::BitCast(u8, x[1]), hn::BitCast(i8, w[1]));
-    auto words = hn::Add(first, second).raw;
-    // The ones come from memory, because AVX2's tile needs all sixteen registers for other things.
-    alignas(64) static constexpr auto ones = [] {
-      std::array<int16_t, 2 * lanes> all{};
-      all.fill(1);
-      return all;
-    }();
-    if constexpr (lanes == 8)
-      asm("vpmaddwd %1, %0, %0" : "+v"(words) : "m"(ones));
-    else
-      words = hn::WidenMulPairwiseAdd(i32, I16{words}, hn::Load(i16, ones.data())).raw;
-    return pinned(hn::Add(sum, I32{words}));
+    return add_words(sum, first, second);
+  }
+
+#if HWY_TARGET == HWY_AVX2
+  /// A full tile needs seventeen registers. Left alone, the compiler spills sums; this reads one weight from memory.
+  static HWY_INLINE I32 dot_sparing(I32 sum, const I32* x, I32 first_weights, const int32_t* second_weights) {
+    const I16 first = hn::SatWidenMulPairwiseAdd(i16, hn::BitCast(u8, x[0]), hn::BitCast(i8, first_weights));
+    I16 second;
+    asm("vpmaddubsw %2, %1, %0"
+        : "=x"(second.raw)
+        : "x"(x[1].raw), "m"(*reinterpret_cast<const __m256i*>(second_weights)));
+    return add_words(sum, first, second);
+  }
+#endif
+
+ private:
+  static HWY_INLINE I32 add_words(I32 sum, I16 first, I16 second) {
+    return pinned(hn::Add(sum, hn::WidenMulPairwiseAdd(i32, hn::Add(first, second), hn::Set(i16, 1))));
   }
 };
 

@@ -98,7 +98,14 @@ class Panel {
       HWY_UNROLL(8) for (int r = 0; r < rows; ++r) {
         I32 x[Dot::quads];
         HWY_UNROLL(2) for (int q = 0; q < Dot::quads; ++q) x[q] = splat_quad(windows[r] + offset[q]);
-        HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) sums[r][v] = Dot::dot(sums[r][v], x, w[v]);
+        HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) {
+          if constexpr (vectors == 2 && requires { Dot::dot_sparing; })
+            if (v == 1) {
+              sums[r][v] = Dot::dot_sparing(sums[r][v], x, w[v][0], weights + (vectors + v) * lanes);
+              continue;
+            }
+          sums[r][v] = Dot::dot(sums[r][v], x, w[v]);
+        }
       }
       weights += Dot::quads * vectors * lanes;
       offset += Dot::quads;
@@ -120,19 +127,23 @@ class Panel {
   HWY_INLINE void requantize(const I32 (&sums)[rows][vectors], int64_t row) const {
     constexpr int together = 4 / vectors;
     const Sink& sink = product_.sink;
-    HWY_UNROLL(8) for (int first = 0; first < rows; first += together) {
-      F32 levels[4];
-      HWY_UNROLL(4) for (int i = 0; i < 4; ++i) {
-        const int r = std::min(first + std::min(i / vectors, together - 1), rows - 1);
-        const int v = i % vectors;
-        levels[i] = requantizer_.level(sums[r][v], v);
-        if constexpr (finish == Finish::add_and_requantize)
-          levels[i] = requantizer_.add(levels[i], sink.addend.data + (row + r) * sink.addend.stride + v * lanes);
-      }
-      store_rows<together, whole>(u8, in_lane_order(requantizer_.bytes(levels[0], levels[1], levels[2], levels[3])),
-                                  rows - first, sink.output.data + (row + first) * sink.output.stride,
-                                  sink.output.stride, sink.channels);
+    F32 levels[rows][vectors];
+    HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) HWY_UNROLL(8) for (int r = 0; r < rows; ++r) {
+      levels[r][v] = requantizer_.level(sums[r][v], v);
+      if constexpr (finish == Finish::add_and_requantize)
+        levels[r][v] = requantizer_.add(levels[r][v], sink.addend.data + (row + r) * sink.addend.stride + v * lanes);
     }
+    U8 bytes[rows];
+    HWY_UNROLL(8) for (int first = 0; first < rows; first += together) {
+      const auto level = [&](int i) __attribute__((always_inline)) {
+        return levels[std::min(first + std::min(i / vectors, together - 1), rows - 1)][i % vectors];
+      };
+      bytes[first] = in_lane_order(requantizer_.bytes(level(0), level(1), level(2), level(3)));
+    }
+    HWY_UNROLL(8)
+    for (int first = 0; first < rows; first += together) store_rows<together, whole>(
+        u8, bytes[first], rows - first, sink.output.data + (row + first) * sink.output.stride, sink.output.stride,
+        sink.channels);
   }
 
   const PanelProduct product_;  // A copy, which stores of bytes cannot alias.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <span>
+#include <utility>
 
 namespace qfuse::kernels {
 namespace {
@@ -14,21 +16,31 @@ constexpr size_t max_waiting = 48;
 template <int64_t channels>
 class Matcher {
  public:
-  explicit Matcher(const QuadList& quads) : paired_{quads.channels} {
-    paired_.weights.reserve(quads.weights.size() + quads.weights.size() / 8);
-    const int64_t bytes = quads.channels * 4;
-    for (const int8_t* weights = quads.weights.data(); const int32_t source : quads.sources) {
+  explicit Matcher(const QuadList& list) : channels_(list.channels) {
+    quads_.reserve(list.sources.size() + list.sources.size() / 8);
+    for (const int8_t* weights = list.weights.data(); const int32_t source : list.sources) {
       Quad quad{.source = source};
-      std::copy_n(weights, bytes, quad.weights.begin());
-      weights += bytes;
+      std::copy_n(weights, channels_ * 4, quad.weights.begin());
+      weights += channels_ * 4;
       weigh(quad);
       if (!fit(quad, Quad{})) place(split_off_excess(quad));
       place(quad);
     }
-    for (const Quad& quad : waiting_) emit(quad, Quad{.source = quad.source});
+    while (!waiting_.empty())
+      if (!match_by_swapping()) give_up_on_oldest();
   }
 
-  QuadList result() && { return std::move(paired_); }
+  QuadList result() const {
+    QuadList list{channels_, std::vector<int8_t>(matches_.size() * 2 * channels_ * 4)};
+    int8_t* to = list.weights.data();
+    for (const auto& [first, second] : matches_)
+      for (const size_t index : {first, second}) {
+        if (index != zeros) std::copy_n(quads_[index].weights.begin(), channels_ * 4, to);
+        list.sources.push_back(quads_[index == zeros ? first : index].source);
+        to += channels_ * 4;
+      }
+    return list;
+  }
 
  private:
   static constexpr int64_t pairs = channels * 2;
@@ -67,31 +79,51 @@ class Matcher {
     return excess;
   }
 
+  bool fit(size_t a, size_t b) const { return fit(quads_[a], quads_[b]); }
+
   /// The quad that has waited longest is tried first: it is the hardest to match.
   void place(const Quad& quad) {
-    const auto partner = std::ranges::find_if(waiting_, [&](const Quad& other) { return fit(other, quad); });
+    const size_t index = quads_.size();
+    quads_.push_back(quad);
+    const auto partner = std::ranges::find_if(waiting_, [&](size_t other) { return fit(other, index); });
     if (partner != waiting_.end()) {
-      emit(*partner, quad);
+      matches_.emplace_back(*partner, index);
       waiting_.erase(partner);
       return;
     }
-    if (waiting_.size() == max_waiting) {
-      emit(waiting_.front(), Quad{.source = waiting_.front().source});
-      waiting_.erase(waiting_.begin());
-    }
-    waiting_.push_back(quad);
+    if (waiting_.size() == max_waiting) give_up_on_oldest();
+    waiting_.push_back(index);
   }
 
-  void emit(const Quad& first, const Quad& second) {
-    for (const Quad* quad : {&first, &second}) {
-      paired_.weights.insert(paired_.weights.end(), quad->weights.begin(),
-                             quad->weights.begin() + paired_.channels * 4);
-      paired_.sources.push_back(quad->source);
+  /// Two quads that don't fit each other may each fit one half of a match.
+  bool match_by_swapping() {
+    for (auto& [first, second] : std::span(matches_).last(std::min(matches_.size(), max_waiting))) {
+      if (second == zeros) continue;
+      for (int side = 0; side < 2; ++side, std::swap(first, second)) {
+        if (!fit(first, waiting_.front())) continue;
+        const auto other =
+            std::find_if(waiting_.begin() + 1, waiting_.end(), [&](size_t quad) { return fit(second, quad); });
+        if (other == waiting_.end()) continue;
+        const size_t freed = std::exchange(second, waiting_.front());
+        matches_.emplace_back(freed, *other);
+        waiting_.erase(other);
+        waiting_.erase(waiting_.begin());
+        return true;
+      }
     }
+    return false;
   }
 
-  QuadList paired_;
-  std::vector<Quad> waiting_;
+  void give_up_on_oldest() {
+    matches_.emplace_back(waiting_.front(), zeros);
+    waiting_.erase(waiting_.begin());
+  }
+
+  static constexpr size_t zeros = -1;
+  int64_t channels_;
+  std::vector<Quad> quads_;
+  std::vector<std::pair<size_t, size_t>> matches_;
+  std::vector<size_t> waiting_;
 };
 
 }  // namespace
