@@ -34,10 +34,19 @@ void relax() {
 #endif
 }
 
+/// Leaves the line in the other cores' caches if the value is the same.
+void update(std::atomic<int>& field, int value) {
+  if (field.load(std::memory_order_relaxed) != value) field.store(value, std::memory_order_relaxed);
+}
+
 /// One thread's share of a job. Its owner takes from the front and thieves from the back.
 class alignas(cache_line) Share {
  public:
-  void assign(Range tasks) { state_.store(pack(tasks)); }
+  void assign(Range tasks, detail::Task task, const void* context) {
+    task_ = task;
+    context_ = context;
+    state_.store(pack(tasks));
+  }
   bool empty() const { return unpack(state_.load()).size() <= 0; }
 
   std::optional<int64_t> take(bool front) {
@@ -49,21 +58,29 @@ class alignas(cache_line) Share {
     return std::nullopt;
   }
 
+  /// Only for a task that the caller has taken, which keeps the job from ending.
+  void run(int64_t index) const {
+    // What the task refers to lies just above it on the stack of the job's caller. Each line would be a miss in turn.
+    for (int64_t line = 1; line <= 4; ++line)
+      __builtin_prefetch(static_cast<const char*>(context_) + line * cache_line);
+    task_(context_, index);
+  }
+
  private:
   static uint64_t pack(Range range) { return static_cast<uint64_t>(range.begin << 32 | range.end); }
   static Range unpack(uint64_t state) { return {static_cast<int64_t>(state >> 32), static_cast<uint32_t>(state)}; }
 
   std::atomic<uint64_t> state_ = 0;
+  // In the line that the owner polls, so that they arrive with the news.
+  detail::Task task_ = nullptr;
+  const void* context_ = nullptr;
 };
 
-/// Jobs are reused and never freed, so a worker may look at one at any time. It reads `task` and `context` only after
-/// it has taken a task, which keeps the job from ending: that is why the caller need not wait for workers.
+/// Jobs are reused and never freed, so a worker may look at one at any time: the caller need not wait for workers.
 struct Job {
   alignas(cache_line) std::atomic<bool> in_use = false;
   alignas(cache_line) std::atomic<int64_t> unfinished = 0;
-  detail::Task task = nullptr;
-  const void* context = nullptr;
-  std::atomic<int> first_worker = 0;
+  alignas(cache_line) std::atomic<int> first_worker = 0;
   std::atomic<int> threads = 0;
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
@@ -98,15 +115,14 @@ class Pool {
     }
 
     Job& job = jobs_[index];
-    job.task = task;
-    job.context = context;
+
     job.unfinished.store(tasks, std::memory_order_relaxed);
-    job.threads.store(threads, std::memory_order_relaxed);
+    update(job.threads, threads);
     // Callers that overlap get different workers, as far as there are enough.
-    job.first_worker.store(index * (threads - 1) % workers_, std::memory_order_relaxed);
+    update(job.first_worker, index * (threads - 1) % workers_);
     for (int member = threads - 1; member >= 0; --member) {
       const int share = share_of(job, member);
-      job.shares[share].assign(split_evenly(tasks, threads, member));
+      job.shares[share].assign(split_evenly(tasks, threads, member), task, context);
       if (member > 0) wake(share);
     }
 
@@ -144,7 +160,7 @@ class Pool {
     const auto drain = [&](int share) {
       for (; const std::optional<int64_t> index = job.shares[share].take(share == own); ++done) {
         try {
-          job.task(job.context, *index);
+          job.shares[share].run(*index);
         } catch (...) {
           if (!job.failed.exchange(true)) job.failure = std::current_exception();
         }

@@ -49,6 +49,8 @@ TEST(MemoryPlan, KeepsLiveBuffersApart) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
     std::vector<Buffer> buffers = random_buffers(dice);
+    // Large arenas are packed by another rule.
+    for (Buffer& buffer : buffers) buffer.bytes *= seed % 2 == 0 ? 1 : 1001;
     const int64_t size = place_in_arena(buffers);
     for (int64_t index = 0; index < std::ssize(buffers); ++index) {
       const Buffer& buffer = buffers[index];
@@ -75,6 +77,14 @@ TEST(MemoryPlan, RunsAChainInTwoBuffers) {
   chain.reserve(10);
   for (int64_t step = 0; step < 10; ++step) chain.push_back({.bytes = 640, .first_step = step, .last_step = step + 1});
   EXPECT_EQ(place_in_arena(chain), 2 * 640);
+}
+
+TEST(MemoryPlan, ReusesAnotherSizesPlaceOnlyInALargeArena) {
+  for (const int64_t unit : {int64_t{64}, int64_t{64} << 20}) {
+    std::vector<Buffer> buffers{{.bytes = 2 * unit, .first_step = 0, .last_step = 0},
+                                {.bytes = unit, .first_step = 1, .last_step = 1}};
+    EXPECT_EQ(place_in_arena(buffers), (unit == 64 ? 3 : 2) * unit);
+  }
 }
 
 TEST(MemoryPlan, RefusesAnArenaWhoseSizeOverflows) {
