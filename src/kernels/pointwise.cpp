@@ -40,10 +40,9 @@ constexpr int64_t pixels_per_piece = 1024;
 
 }  // namespace
 
-Kernel plan_pointwise(Pointwise pointwise, int64_t rows, int64_t channels, Isa isa, int thread_limit) {
+Kernel plan_pointwise(const Pointwise& pointwise, int64_t rows, int64_t channels, Isa isa, int thread_limit) {
   const int threads = threads_for(rows * channels, elements_per_thread, thread_limit);
-  return [=, pointwise = std::move(pointwise), finish = finish_block_for(isa),
-          size = size_of(pointwise.dtype)](const Buffers& buffers) {
+  return [=, finish = finish_block_for(isa), size = size_of(pointwise.dtype)](const Buffers& buffers) {
     const auto run = [&](Range some_rows, Range some_channels) {
       const auto [input, stride] = buffers.input;
       finish(pointwise.epilogue,
@@ -58,11 +57,11 @@ Kernel plan_pointwise(Pointwise pointwise, int64_t rows, int64_t channels, Isa i
   };
 }
 
-Kernel plan_interleaving_pointwise(Pointwise pointwise, int64_t images, int64_t planes, int64_t pixels, Isa isa,
+Kernel plan_interleaving_pointwise(const Pointwise& pointwise, int64_t images, int64_t planes, int64_t pixels, Isa isa,
                                    int thread_limit) {
   const int threads = threads_for(images * planes * pixels, elements_per_thread, thread_limit);
   const int64_t pieces = ceil_div(pixels, pixels_per_piece);
-  return [=, pointwise = std::move(pointwise), finish = finish_block_for(isa), size = size_of(pointwise.dtype),
+  return [=, finish = finish_block_for(isa), size = size_of(pointwise.dtype),
           interleave = QFUSE_FOR_ISA(isa, interleave_planes)](const Buffers& buffers) {
     parallel_ranges(images * pieces, threads, [&](Range range) {
       std::byte* scratch = thread_scratch(planes * pixels_per_piece);

@@ -12,13 +12,13 @@ struct Pointwise {
   Epilogue epilogue{};
 };
 
-Kernel plan_pointwise(Pointwise pointwise, int64_t rows, int64_t channels, Isa isa, int threads);
+Kernel plan_pointwise(const Pointwise& pointwise, int64_t rows, int64_t channels, Isa isa, int threads);
 
 inline constexpr int64_t max_interleaved_planes = 4;
 
 /// Reads images of 2 to 4 dense planes, and writes dense channels-last bytes: a photo's way into its first layer. The
 /// epilogue has no addend and no values per channel.
-Kernel plan_interleaving_pointwise(Pointwise pointwise, int64_t images, int64_t planes, int64_t pixels, Isa isa,
+Kernel plan_interleaving_pointwise(const Pointwise& pointwise, int64_t images, int64_t planes, int64_t pixels, Isa isa,
                                    int threads);
 
 }  // namespace qfuse::kernels

@@ -49,6 +49,7 @@ Kernel for_each_patch(const Pooling& pooling, int thread_limit, Pool pool) {
   const int64_t rows = geometry.batch * geometry.y.output;
   const int64_t parts = rows < tasks_for(threads) ? ceil_div(channels, channels_per_part) : 1;
   std::vector<std::pair<Range, int64_t>> columns;
+  columns.reserve(geometry.x.output);
   for (int64_t x = 0; x < geometry.x.output; ++x)
     columns.emplace_back(geometry.x.real_taps(x), geometry.x.padded_taps(x).size());
 
