@@ -1,0 +1,185 @@
+"""What the guard measures, and what it refuses."""
+
+import math
+
+import numpy as np
+import onnx
+import pytest
+
+import qfuse
+from onnx_builder import Builder
+from quantizing import centred_decibels, outputs_of, samples_of, two_convolutions
+
+
+def headed(head):
+    """The builder and the model whose output is head(g, features), for 32 features."""
+    g = Builder()
+    return g, g.model(head(g, g.Relu(g.linear(g.input(["batch", 32]), 32, 32))))
+
+
+def logits(g, features, classes=10, size=3.0):
+    return g.Mul(g.linear(features, 32, classes), size)
+
+
+def softmax(values):
+    powers = np.exp(values - values.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)
+
+
+def unquantizable():
+    """Only small inputs matter, beside a huge one that sets the scale."""
+    g = Builder()
+    weights = g.array([8, 8, 1, 1])
+    weights[:, 0] = 0
+    model = g.model(g.Conv(g.input(["batch", 8, 6, 6]), weights, name="mix"))
+    stack = g.array([48, 8, 6, 6])
+    stack[:, 0] *= 50
+    return model, stack
+
+
+def test_the_reported_error_is_what_numpy_measures():
+    g, model = two_convolutions()
+    validate = samples_of(g, 20, height=7)
+    int8 = qfuse.quantize(model, samples_of(g), validate=validate)
+
+    (error,) = int8.report.outputs
+
+    assert error.snr_db == pytest.approx(
+        centred_decibels(outputs_of(int8, validate), outputs_of(model, validate)), abs=0.01
+    )
+    assert (error.name, error.snr_limit_db, error.score_shift, error.top1_agreement) == ("head_out", 20, None, None)
+
+
+def test_the_reported_score_shift_is_what_numpy_measures():
+    g, model = headed(logits)
+    validate = samples_of(g, 300)
+    int8 = qfuse.quantize(model, samples_of(g, 200), validate=validate)
+    p, q = (softmax(np.concatenate(outputs_of(each, validate), dtype=np.float64)) for each in (model, int8))
+
+    (error,) = int8.report.outputs
+
+    assert error.score_shift == pytest.approx(np.sum(np.maximum(p, q) * abs(p - q)) / np.maximum(p, q).sum(), rel=1e-3)
+    assert error.top1_agreement == pytest.approx(np.mean(p.argmax(axis=1) == q.argmax(axis=1)))
+
+
+PLAIN, SCORES, CLASSES = (20, False, False), (10, True, False), (10, True, True)
+HEADS = {
+    "embedding": (lambda g, x: g.linear(x, 32, 128), [PLAIN]),
+    "single number": (lambda g, x: g.linear(x, 32, 1), [PLAIN]),
+    "class logits": (lambda g, x: logits(g, x, size=4.0), [CLASSES]),
+    "softmax": (lambda g, x: g.Softmax(g.linear(x, 32, 10)), [CLASSES]),
+    "log softmax": (lambda g, x: g.LogSoftmax(g.linear(x, 32, 10)), [CLASSES]),
+    "reshaped sigmoid": (lambda g, x: g.Reshape(g.Sigmoid(logits(g, x)), [-1, 5, 2]), [SCORES]),
+    "mask": (lambda g, x: g.Greater(g.Sigmoid(logits(g, x)), 0.5), [SCORES]),
+    "concat": (
+        lambda g, x: g.Transpose(
+            g.Concat(g.linear(x, 32, 64), g.Sigmoid(logits(g, x)), g.Softmax(logits(g, x)), axis=1)
+        ),
+        [PLAIN, SCORES, CLASSES],
+    ),
+    "concat with an empty part": (
+        lambda g, x: g.Concat(g.linear(x, 32, 64), g.Slice(x, [0], [0], [1]), axis=1),
+        [PLAIN],
+    ),
+}
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_each_kind_of_output_gets_its_limits(head):
+    build, expected = HEADS[head]
+    g, model = headed(build)
+
+    errors = qfuse.quantize(model, samples_of(g, 200)).report.outputs
+
+    assert [(e.snr_limit_db, e.score_shift is not None, e.top1_agreement is not None) for e in errors] == expected
+    assert all(25 < error.snr_db < 60 for error in errors)
+    assert all(0 < error.score_shift < error.score_shift_limit == 0.03 for error in errors if error.snr_limit_db == 10)
+
+
+def test_an_unquantizable_model_is_refused_unless_the_tolerance_allows_it():
+    model, stack = unquantizable()
+    (error,) = qfuse.quantize(model, stack, tolerance=math.inf).report.outputs
+    needed = 10 ** ((20 - error.snr_db) / 20)
+    assert needed > 2
+
+    for tolerance in (1, 0.99 * needed):
+        with pytest.raises(qfuse.Error, match="too far from float: 'mix_out' is .* dB"):
+            qfuse.quantize(model, stack, tolerance=tolerance)
+    assert qfuse.quantize(model, stack, tolerance=1.01 * needed).report.outputs[0].snr_db == error.snr_db
+
+
+def test_a_refusal_writes_nothing(cli, tmp_path):
+    model, stack = unquantizable()
+    (tmp_path / "model.onnx").write_bytes(model)
+    np.save(tmp_path / "stack.npy", stack)
+    call = ("quantize", "model.onnx", "--calib", "stack.npy", "-o", "int8.onnx")
+
+    refused = cli(*call, cwd=tmp_path)
+
+    assert (refused.returncode, "too far from float" in refused.stderr) == (1, True)
+    assert {path.name for path in tmp_path.iterdir()} == {"model.onnx", "stack.npy"}
+    assert cli(*call, "--tolerance", "inf", cwd=tmp_path).returncode == 0
+    onnx.checker.check_model(tmp_path / "int8.onnx")
+
+
+def test_validation_data_far_out_of_range_is_refused():
+    g, model = two_convolutions()
+    stack = g.array([48, 4, 10, 10])
+    with pytest.raises(qfuse.Error, match="too far from float"):
+        qfuse.quantize(model, stack, validate=stack * 20)
+    assert qfuse.quantize(model, stack, validate=stack * 20, tolerance=math.inf).report.outputs[0].snr_db < 5
+
+
+def test_scores_that_shift_are_refused_though_their_logits_are_close():
+    g, model = headed(lambda g, x: g.Softmax(logits(g, x)))
+    stack = g.array([200, 32])
+    with pytest.raises(qfuse.Error, match="the scores of .* shift"):
+        qfuse.quantize(model, stack, validate=stack * 2)
+
+
+def test_a_large_part_of_a_concat_does_not_hide_a_ruined_small_one():
+    _, stack = unquantizable()
+    g = Builder()
+    x = g.input(["batch", 8, 6, 6])
+    picks = np.eye(8, dtype=np.float32).reshape(8, 8, 1, 1)
+    model = g.model(g.Concat(g.Conv(x, picks[:1]), g.Conv(x, picks[1:], name="small"), axis=1))
+    with pytest.raises(qfuse.Error, match="< small_out' is"):
+        qfuse.quantize(model, stack)
+
+
+def test_an_offset_does_not_hide_a_ruined_single_number():
+    g = Builder()
+    model = g.model(g.Gemm(g.input(["batch", 2]), [[0.0], [1.0]], [1000.0]))
+    with pytest.raises(qfuse.Error, match="too far from float"):
+        qfuse.quantize(model, g.array([96, 2]) * np.float32([1000, 1]))
+
+
+@pytest.mark.parametrize("tolerance", [1, math.inf])
+@pytest.mark.parametrize(
+    "validate",
+    [
+        [],
+        [np.zeros((0, 4, 5, 5), np.float32)],
+        *([np.full((20, 4, 5, 5), value, np.float32)] for value in (0, np.nan, np.inf)),
+    ],
+    ids=["none", "empty", "zeros", "nan", "inf"],
+)
+def test_the_guard_needs_a_sample_that_proves_something(validate, tolerance):
+    g, model = two_convolutions()
+    with pytest.raises(qfuse.Error, match="no sample is left|cannot be checked"):
+        qfuse.quantize(model, samples_of(g), validate=validate, tolerance=tolerance)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda g, x: g.Sqrt(g.Sub(g.Neg(x), 1.0)),
+        lambda g, x: g.Concat(x, g.Log(g.Sub(x, x)), axis=1),
+        lambda g, x: g.Slice(x, [0], [0], [1]),
+    ],
+    ids=["nan", "infinite part", "empty"],
+)
+def test_the_guard_needs_numbers_to_compare(head):
+    g, model = headed(head)
+    with pytest.raises(qfuse.Error, match="cannot be checked"):
+        qfuse.quantize(model, samples_of(g))
