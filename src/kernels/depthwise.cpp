@@ -25,7 +25,10 @@ class Depthwise final : public Int8Layer {
         zero_point_(weights.zero_point) {
     std::vector<int64_t> channel_of_lane(lanes_);
     for (int64_t lane = 0; lane < lanes_; ++lane) channel_of_lane[lane] = kernel_.channel_of(lane);
-    if (!epilogue_.has_addend()) requantizer_ = Requantizer::fold(epilogue_, channel_of_lane, heap);
+    start_ = heap.take<int32_t>(lanes_);
+    for (int64_t lane = 0; lane < lanes_; ++lane)
+      if (channel_of_lane[lane] < channels_) start_[lane] = weights.start_of(channel_of_lane[lane]);
+    if (!epilogue_.has_addend()) requantizer_ = Requantizer::fold(epilogue_, weights, channel_of_lane, start_, heap);
     pack(weights, channel_of_lane, heap);
   }
 
@@ -55,15 +58,17 @@ class Depthwise final : public Int8Layer {
     const int64_t block = kernel_.block();
     const int64_t groups = ceil_div(weights.height, kernel_.taps);
     const int64_t bits = 32 / kernel_.taps;
-    start_ = heap.take<int32_t>(lanes_);
+    const bool multiplies = kernel_.taps == 2 && requantizer_ && requantizer_->finish == Finish::fixed_point;
     weights_ = heap.take<int32_t>(lanes_ * weights.width * groups);
     for (int64_t lane = 0; lane < lanes_; ++lane) {
       const int64_t channel = channel_of_lane[lane];
       if (channel >= channels_) continue;
-      start_[lane] = weights.start_of(channel);
+      const int64_t factor = multiplies ? requantizer_->multiplier[lane] : 1;
+      start_[lane] = static_cast<int32_t>(start_[lane] * factor);
       for (int64_t y = 0; y < weights.height; ++y)
         for (int64_t x = 0; x < weights.width; ++x) {
-          const int64_t field = weights.values[(channel * weights.height + y) * weights.width + x] & ((1 << bits) - 1);
+          const int64_t field =
+              (weights.values[(channel * weights.height + y) * weights.width + x] * factor) & ((1 << bits) - 1);
           const bool is_lone_row = kernel_.taps == 2 && y % 2 == 0 && y + 1 == weights.height;
           const int64_t ahead = is_lone_row ? (weights.width - 1 - x) % 2 : 0;
           weights_[((lane / block * weights.width + x + ahead) * groups + y / kernel_.taps) * block + lane % block] |=

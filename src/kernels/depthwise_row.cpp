@@ -170,7 +170,12 @@ class BlockRow {
     if constexpr (finish == Finish::keep_sums) {
       HWY_UNROLL(4) for (int v = 0; v < taps; ++v) store_parts(i32, sums[v], reinterpret_cast<int32_t*>(to_) + v * 4);
     } else {
-      const auto level = [&](int v) __attribute__((always_inline)) { return requantizer_.level(sums[v], v); };
+      const auto level = [&](int v) __attribute__((always_inline)) {
+        if constexpr (taps == 2 && finish == Finish::fixed_point)
+          return requantizer_.level_of_product(sums[v], v * lanes);
+        else
+          return requantizer_.level(sums[v], v * lanes);
+      };
       if constexpr (taps == 4)
         store_bytes<whole>(u8, requantizer_.bytes(level(0), level(1), level(2), level(3)), to_, channels_);
       else
@@ -197,7 +202,7 @@ class BlockRow {
   const int64_t channels_;
   const int32_t* const weights_;
   const int32_t* const start_;
-  const VectorRequantizer requantizer_;
+  const VectorRequantizer<finish> requantizer_;
   uint8_t* to_;
   const int64_t to_step_;
 };
@@ -215,14 +220,20 @@ HWY_NOINLINE void convolve_blocks(const DepthwiseRow& row, Range channels) {
   }
 }
 
+template <class Taps, int size, int stride, Finish finish>
+void convolve_and_requantize(const DepthwiseRow& row) {
+  const int64_t channels = row.sink.channels;
+  const int64_t whole = channels - channels % (Taps::taps * lanes);
+  if (whole > 0) convolve_blocks<Taps, size, stride, finish, true>(row, {0, whole});
+  if (whole < channels) convolve_blocks<Taps, size, stride, finish, false>(row, {whole, channels});
+}
+
 template <class Taps, int size, int stride>
 void convolve_blocks(const DepthwiseRow& row) {
-  const int64_t channels = row.sink.channels;
-  if (row.sink.requantizer == nullptr)
-    return convolve_blocks<Taps, size, stride, Finish::keep_sums, true>(row, {0, channels});
-  const int64_t whole = channels - channels % (Taps::taps * lanes);
-  if (whole > 0) convolve_blocks<Taps, size, stride, Finish::requantize, true>(row, {0, whole});
-  if (whole < channels) convolve_blocks<Taps, size, stride, Finish::requantize, false>(row, {whole, channels});
+  using enum Finish;
+  if (row.sink.finish() == fixed_point) return convolve_and_requantize<Taps, size, stride, fixed_point>(row);
+  if (row.sink.finish() == requantize) return convolve_and_requantize<Taps, size, stride, requantize>(row);
+  convolve_blocks<Taps, size, stride, keep_sums, true>(row, {0, row.sink.channels});
 }
 
 template <class Taps>

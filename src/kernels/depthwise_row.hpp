@@ -28,7 +28,8 @@ struct DepthwiseRow {
 /// block of channels over `taps` vectors in an order that the requantizer's packs happen to undo.
 ///
 /// Taps past the last row meet zero weights, except that in words a lone last row pairs up with its own previous
-/// column: the last column takes the one before it, the third from last the fourth, and so on.
+/// column: the last column takes the one before it, the third from last the fourth, and so on. Words also have room for
+/// a fixed-point multiplier, so their weights and starts come with it multiplied in.
 struct DepthwiseKernel {
   int64_t lanes = 0;
   /// 4 bytes in a lane, or 2 words.

@@ -38,8 +38,8 @@ class DirectConv final : public Int8Layer {
         zero_point_(static_cast<uint8_t>(weights.zero_point)) {
     std::vector<int64_t> channel_of_lane(round_up(outputs_, gemm_.lanes));
     std::iota(channel_of_lane.begin(), channel_of_lane.end(), 0);
-    requantizer_ = Requantizer::fold(epilogue_, channel_of_lane, heap);
     packed_ = pack_panels(weights, gemm_, heap);
+    requantizer_ = Requantizer::fold(epilogue_, weights, channel_of_lane, packed_.start, heap);
   }
 
   std::string kernel_name() const override { return std::format("{}:{}", taps_ == 1 ? "gemm" : "direct", isa_); }

@@ -127,11 +127,11 @@ class Panel {
   HWY_INLINE void requantize(const I32 (&sums)[rows][vectors], int64_t row) const {
     constexpr int together = 4 / vectors;
     const Sink& sink = product_.sink;
-    F32 levels[rows][vectors];
-    HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) HWY_UNROLL(8) for (int r = 0; r < rows; ++r) {
-      levels[r][v] = requantizer_.level(sums[r][v], v);
-      if constexpr (finish == Finish::add_and_requantize)
-        levels[r][v] = requantizer_.add(levels[r][v], sink.addend.data + (row + r) * sink.addend.stride + v * lanes);
+    I32 levels[rows][vectors];
+    HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) {
+      HWY_UNROLL(8) for (int r = 0; r < rows; ++r) {
+        levels[r][v] = requantizer_.level(sums[r][v], v * lanes, sink.addend.data + (row + r) * sink.addend.stride);
+      }
     }
     U8 bytes[rows];
     HWY_UNROLL(8) for (int first = 0; first < rows; first += together) {
@@ -141,13 +141,13 @@ class Panel {
       bytes[first] = in_lane_order(requantizer_.bytes(level(0), level(1), level(2), level(3)));
     }
     HWY_UNROLL(8)
-    for (int first = 0; first < rows; first += together) store_rows<together, whole>(
-        u8, bytes[first], rows - first, sink.output.data + (row + first) * sink.output.stride, sink.output.stride,
-        sink.channels);
+    for (int first = 0; first < rows; first += together)
+      store_rows<together, whole>(u8, bytes[first], rows - first, sink.output.data + (row + first) * sink.output.stride,
+                                  sink.output.stride, sink.channels);
   }
 
   const PanelProduct product_;  // A copy, which stores of bytes cannot alias.
-  const VectorRequantizer requantizer_;
+  const VectorRequantizer<finish> requantizer_;
   const int8_t* ahead_;
   const int64_t ahead_step_;
 };
@@ -162,10 +162,17 @@ void multiply_and_requantize(const PanelProduct& product) {
 
 template <class Dot, int vectors>
 void multiply(const PanelProduct& product) {
-  const Requantizer* requantizer = product.sink.requantizer;
-  if (requantizer == nullptr) return Panel<Dot, vectors, Finish::keep_sums, true>::multiply(product);
-  if (requantizer->has_addend) return multiply_and_requantize<Dot, vectors, Finish::add_and_requantize>(product);
-  multiply_and_requantize<Dot, vectors, Finish::requantize>(product);
+  using enum Finish;
+  switch (product.sink.finish()) {
+    case keep_sums:
+      return Panel<Dot, vectors, keep_sums, true>::multiply(product);
+    case requantize:
+      return multiply_and_requantize<Dot, vectors, requantize>(product);
+    case add_and_requantize:
+      return multiply_and_requantize<Dot, vectors, add_and_requantize>(product);
+    case fixed_point:
+      return multiply_and_requantize<Dot, vectors, fixed_point>(product);
+  }
 }
 
 template <class Dot, int... index>

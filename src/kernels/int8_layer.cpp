@@ -13,6 +13,18 @@ int32_t Int8Weights::start_of(int64_t channel) const {
   return -zero_point * std::accumulate(own.begin(), own.end(), 0);
 }
 
+int64_t Int8Weights::largest_sum(int64_t channel) const {
+  int32_t positive = 0;
+  int32_t negative = 0;
+  for (const int8_t weight : values.subspan(channel * depth(), depth())) {
+    positive += std::max<int32_t>(weight, 0);
+    negative -= std::min<int32_t>(weight, 0);
+  }
+  const int64_t above = 255 - zero_point;
+  const int64_t below = zero_point;
+  return std::max(above * positive + below * negative, above * negative + below * positive);
+}
+
 std::unique_ptr<Int8Layer> pack_int8_layer(const Int8Weights& weights, Epilogue epilogue, Isa isa, PageHeap& heap) {
   const bool depthwise = weights.groups > 1 && weights.inputs_per_group == 1 && weights.outputs == weights.groups;
   return (depthwise ? pack_depthwise : pack_direct_conv)(weights, std::move(epilogue), isa, heap);

@@ -28,6 +28,8 @@ struct Int8Weights {
   int64_t depth() const { return inputs_per_group * height * width; }
   /// What a channel's sum starts from, so that the activations need not have their zero point subtracted.
   int32_t start_of(int64_t channel) const;
+  /// The largest magnitude that any input can give a channel's sum.
+  int64_t largest_sum(int64_t channel) const;
 };
 
 /// Weights packed for one instruction set, with their epilogue. They serve every input shape.

@@ -27,7 +27,7 @@ struct Panels {
   std::vector<Panel> panels;
   std::vector<Source> sources;
   /// For each channel, what its sum starts from.
-  std::span<const int32_t> start;
+  std::span<int32_t> start;
   /// Whether quads run on from one pixel into the next, which spares a first layer's three channels a fourth.
   bool straddles = false;
   int64_t weight_bytes = 0;

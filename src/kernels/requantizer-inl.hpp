@@ -12,8 +12,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
 
-enum class Finish : uint8_t { keep_sums, requantize, add_and_requantize };
-
 /// `whole` says that every byte is a real channel.
 template <bool whole, class D>
 HWY_INLINE void store_bytes(D d, hn::Vec<D> bytes, uint8_t* to, int64_t channels) {
@@ -24,45 +22,64 @@ HWY_INLINE void store_bytes(D d, hn::Vec<D> bytes, uint8_t* to, int64_t channels
 }
 
 /// A Requantizer's constants as vectors, made once for many tiles.
+template <Finish finish>
 class VectorRequantizer {
  public:
   HWY_INLINE explicit VectorRequantizer(const Sink& sink, int64_t lane = 0) {
-    if (sink.requantizer == nullptr) return;
-    const Requantizer& folded = *sink.requantizer;
-    scale_ = folded.scale + sink.lane + lane;
-    bias_ = folded.bias + sink.lane + lane;
-    addend_scale_ = hn::Set(f32, folded.addend_scale);
-    zero_point_ = hn::Set(i16, folded.zero_point);
-    low_ = hn::Set(u8, folded.low);
-    high_ = hn::Set(u8, folded.high);
+    if constexpr (finish == Finish::fixed_point) {
+      multiplier_ = sink.requantizer->multiplier + sink.lane + lane;
+      shift_ = sink.requantizer->shift + sink.lane + lane;
+    } else if constexpr (finish != Finish::keep_sums) {
+      const Requantizer& folded = *sink.requantizer;
+      scale_ = folded.scale + sink.lane + lane;
+      bias_ = folded.bias + sink.lane + lane;
+      addend_scale_ = hn::Set(f32, folded.addend_scale);
+      zero_point_ = hn::Set(i16, folded.zero_point);
+      low_ = hn::Set(u8, folded.low);
+      high_ = hn::Set(u8, folded.high);
+    }
   }
 
-  HWY_INLINE F32 level(I32 sum, int vector) const {
-    return multiply_add(hn::ConvertTo(f32, sum), hn::Load(f32, scale_ + vector * lanes),
-                        hn::Load(f32, bias_ + vector * lanes));
+  /// The lanes from `lane` on. `addend` is the first of the pixel's addends, if it has any.
+  HWY_INLINE I32 level(I32 sum, int64_t lane, const uint8_t* addend = nullptr) const {
+    if constexpr (finish == Finish::fixed_point)
+      return level_of_product(hn::Mul(sum, hn::Load(i32, multiplier_ + lane)), lane);
+    F32 real = multiply_add(hn::ConvertTo(f32, sum), hn::Load(f32, scale_ + lane), hn::Load(f32, bias_ + lane));
+    if constexpr (finish == Finish::add_and_requantize)
+      real = multiply_add(load_as_floats(addend + lane, lanes), addend_scale_, real);
+    return round_in_range(real);
   }
 
-  HWY_INLINE F32 add(F32 level, const uint8_t* addend) const {
-    return multiply_add(load_as_floats(addend, lanes), addend_scale_, level);
+  /// For a fixed-point sum that has its multiplier in it already.
+  HWY_INLINE I32 level_of_product(I32 product, int64_t lane) const {
+    return hn::Shr(product, hn::Load(i32, shift_ + lane));
   }
 
   /// The packs work within 128-bit blocks: each block of the result has four lanes of `a`, then of `b`, `c` and `d`.
-  HWY_INLINE U8 bytes(F32 a, F32 b, F32 c, F32 d) const {
-    return clamp(hn::ReorderDemote2To(u8, words(a, b), words(c, d)));
+  HWY_INLINE U8 bytes(I32 a, I32 b, I32 c, I32 d) const {
+    return clamp(u8, hn::ReorderDemote2To(u8, words(a, b), words(c, d)));
   }
 
   /// The same for two vectors, with the blocks' halves closed up.
-  HWY_INLINE auto bytes(F32 a, F32 b) const {
+  HWY_INLINE auto bytes(I32 a, I32 b) const {
     const hn::Half<hn::ScalableTag<uint8_t>> half;
-    return hn::Min(hn::Max(hn::DemoteTo(half, words(a, b)), hn::LowerHalf(half, low_)), hn::LowerHalf(half, high_));
+    return clamp(half, hn::DemoteTo(half, words(a, b)));
   }
 
  private:
-  HWY_INLINE I16 words(F32 a, F32 b) const {
-    return hn::SaturatedAdd(hn::ReorderDemote2To(i16, round_in_range(a), round_in_range(b)), zero_point_);
+  HWY_INLINE I16 words(I32 a, I32 b) const {
+    const I16 both = hn::ReorderDemote2To(i16, a, b);
+    return finish == Finish::fixed_point ? both : hn::SaturatedAdd(both, zero_point_);
   }
-  HWY_INLINE U8 clamp(U8 bytes) const { return hn::Min(hn::Max(bytes, low_), high_); }
 
+  template <class D>
+  HWY_INLINE hn::Vec<D> clamp(D d, hn::Vec<D> bytes) const {
+    if constexpr (finish == Finish::fixed_point) return bytes;
+    return hn::Min(hn::Max(bytes, hn::ResizeBitCast(d, low_)), hn::ResizeBitCast(d, high_));
+  }
+
+  const int32_t* multiplier_ = nullptr;
+  const int32_t* shift_ = nullptr;
   const float* scale_ = nullptr;
   const float* bias_ = nullptr;
   F32 addend_scale_ = hn::Zero(f32);

@@ -5,6 +5,7 @@
 
 #include "base/strided.hpp"
 #include "base/thread_pool.hpp"
+#include "kernels/fixed_point.hpp"
 #include "kernels/quad_pairing.hpp"
 #include "quantize/error_feedback.hpp"
 
@@ -93,6 +94,11 @@ RoundedWeights round_weights(const Multiplication& layer, const LayerScales& sca
     const float scale_for_bias = std::abs(rounded.bias[output]) / max_bias_level / scales.input;
     rounded.scales[output] =
         std::clamp(std::max(scale_of(own, pairs), scale_for_bias), min_scale, std::numeric_limits<float>::max());
+    if (!scales.output) return;
+    const double to_levels = double{scales.input} / *scales.output;
+    if (const auto exact =
+            kernels::FixedPoint::at_least(rounded.scales[output] * to_levels, rounded.bias[output] / *scales.output))
+      rounded.scales[output] = static_cast<float>(exact->value() / to_levels);
   });
 
   const auto windows = static_cast<double>(std::max<int64_t>(moments.window_count(), 1));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct RoundedWeights {
 struct LayerScales {
   /// The step of the rounded input.
   float input = 1;
+  /// That of the layer's result, if nothing but a clamp or a move comes before its rounding.
+  std::optional<float> output;
   /// What each channel of the input has been divided by, and of the output shall be. Empty for none.
   std::span<const float> input_divisors;
   std::span<const float> output_divisors;

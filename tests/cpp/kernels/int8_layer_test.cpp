@@ -1,5 +1,8 @@
 #include "kernels/int8_layer.hpp"
 
+#include <bit>
+#include <cmath>
+
 #include "kernels/kernel_tester.hpp"
 
 namespace qfuse::kernels {
@@ -41,6 +44,17 @@ struct Problem {
     return sum;
   }
 
+  int64_t largest_sum(int64_t output) const {
+    int64_t low = 0;
+    int64_t high = 0;
+    const int64_t depth = layer.inputs_per_group * layer.taps();
+    for (const int8_t weight : std::span(weights).subspan(output * depth, depth)) {
+      low += std::min(-zero_point * weight, (255 - zero_point) * weight);
+      high += std::max(-zero_point * weight, (255 - zero_point) * weight);
+    }
+    return std::max(-low, high);
+  }
+
   Int8Weights constants() const {
     return {.values = weights,
             .outputs = layer.outputs(),
@@ -79,14 +93,41 @@ class Int8LayerTest : public KernelTest {
     if (!problem.layer.is_depthwise() || !epilogue.has_addend())
       expected = reference_requantizer(epilogue, problem.sums, addend);
     if (!expected) expected = reference_epilogue(epilogue, problem.sums, addend);
+    expect_bytes(dice, problem, epilogue, addend, *expected);
+  }
 
+  /// Scales of m / 2^k, against 64-bit integers. Sums that could overflow 32 bits must take the float form.
+  void expect_fixed_point(Dice& dice, const Problem& problem) {
+    Epilogue epilogue{.dtype = DType::u8, .output = {0.25F, random_zero_point(dice)}};
+    Matrix bytes{DType::u8, problem.sums.rows, problem.sums.channels};
+    bool fits = true;
+    for (int64_t channel = 0; channel < bytes.channels; ++channel) {
+      const int64_t multiplier = dice.between(64, 127) * 2 + 1;
+      const auto largest = static_cast<int64_t>(std::abs(problem.sums.at(dice.between(0, bytes.rows - 1), channel)));
+      const int shift = std::clamp(static_cast<int>(std::bit_width(static_cast<uint64_t>(largest))) + 1, 8, 22);
+      const int64_t sixteenths = dice.between(-1000, 1000);
+      epilogue.scale.push_back(std::ldexp(static_cast<float>(multiplier), -shift - 2));
+      epilogue.bias.push_back(static_cast<float>(sixteenths) / 64);
+      const int64_t constant = (sixteenths + 16 * epilogue.output.zero_point + 8) << (shift - 4);
+      fits = fits && std::abs(constant) + problem.largest_sum(channel) * multiplier < int64_t{1} << 31;
+      for (int64_t row = 0; row < bytes.rows; ++row)
+        bytes.at(row, channel) = static_cast<double>(std::clamp<int64_t>(
+            (static_cast<int64_t>(problem.sums.at(row, channel)) * multiplier + constant) >> shift, 0, 255));
+    }
+    if (!fits) return expect_epilogue(dice, problem, epilogue);
+    SCOPED_TRACE(describe(epilogue));
+    expect_bytes(dice, problem, epilogue, random_addend(dice, epilogue, problem.sums), {bytes});
+  }
+
+  void expect_bytes(Dice& dice, const Problem& problem, const Epilogue& epilogue, const Matrix& addend,
+                    const Expected& expected) {
     const auto packed = pack_int8_layer(problem.constants(), epilogue, GetParam(), heap_);
     expect_output(dice,
                   [&](int64_t stride, int threads) { return packed->plan(problem.layer.geometry, stride, threads); },
-                  {problem.input, addend, *expected});
+                  {problem.input, addend, expected});
   }
 
-  /// Each way out of the inner loop: the bare sums, both folded epilogues, and a general one.
+  /// Each way out of the inner loop: the bare sums, the three folded epilogues, and a general one.
   void expect_layer(Dice& dice, const Layer& layer, Fill fill) {
     const Problem problem(dice, layer, fill);
     SCOPED_TRACE(std::format("{} groups of {} to {} channels, {}, fill {}, zero point {}", layer.groups,
@@ -96,6 +137,7 @@ class Int8LayerTest : public KernelTest {
     for (const Epilogue& epilogue :
          {foldable_epilogue(dice, false), foldable_epilogue(dice, true), random_epilogue(dice, true)})
       expect_epilogue(dice, problem, scaled_for(dice, problem.sums, epilogue));
+    expect_fixed_point(dice, problem);
   }
 
   void check(const Layer& layer, std::optional<Fill> fill = {}) {
