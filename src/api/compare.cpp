@@ -8,6 +8,7 @@
 #include "ops/conv.hpp"
 #include "ops/matmul.hpp"
 #include "ops/quantization.hpp"
+#include "quantize/channel_scales.hpp"
 
 namespace qfuse {
 namespace {
@@ -37,12 +38,26 @@ std::vector<const Value*> activations(const Graph& graph) {
   return values;
 }
 
+std::string_view original_name(const Graph& graph, const Value& value) {
+  std::string_view name = value.name;
+  if (name.ends_with(divided_suffix) && Divisors::load(graph, value)) name.remove_suffix(divided_suffix.size());
+  return name;
+}
+
+/// A copy of a value with its channels last, as it would be had the quantizer not divided them.
+Tensor undivided(const Tensor& value, const std::vector<float>& divisors) {
+  Tensor copy = value.clone();
+  if (!divisors.empty())
+    for (size_t index = 0; float& element : copy.elements<float>()) element *= divisors[index++ % divisors.size()];
+  return copy;
+}
+
 std::vector<std::pair<const Value*, const Value*>> common_layers(const Graph& first, const Graph& second) {
   std::map<std::string_view, const Value*> by_name;
-  for (const Value* value : activations(second)) by_name.emplace(value->name, value);
+  for (const Value* value : activations(second)) by_name.emplace(original_name(second, *value), value);
   std::vector<std::pair<const Value*, const Value*>> pairs;
   for (const Value* value : activations(first)) {
-    const auto twin = by_name.extract(value->name);
+    const auto twin = by_name.extract(original_name(first, *value));
     if (twin && (is_between_layers(value) || is_between_layers(twin.mapped())) &&
         std::ranges::equal(value->type.shape, twin.mapped()->type.shape, std::not_fn(never_equal)))
       pairs.emplace_back(value, twin.mapped());
@@ -72,10 +87,14 @@ Comparer::Comparer(const Model& first, const Model& second) {
   std::vector<Exposed> in_first;
   std::vector<Exposed> in_second;
   for (const auto& [value, twin] : common_layers(first.graph(), second.graph())) {
-    const int64_t channel_axis = value->type.rank() > 3 ? 1 : -1;
+    const Divisors none{value->type.rank() > 3 ? 1 : -1};
+    const Divisors ours = Divisors::load(first.graph(), *value).value_or(none);
+    const Divisors others = Divisors::load(second.graph(), *twin).value_or(none);
+    const int64_t channel_axis = (ours.values.empty() ? others : ours).axis;
+    divisors_.emplace_back(ours.values, others.values);
     in_first.push_back({value->id, channel_axis});
     in_second.push_back({twin->id, channel_axis});
-    comparison_.layers.push_back({value->name, value->producer->name});
+    comparison_.layers.push_back({std::string(original_name(first.graph(), *value)), value->producer->name});
   }
   if (comparison_.layers.empty()) return;
   layer_noise_.resize(comparison_.layers.size());
@@ -106,10 +125,13 @@ void Comparer::add_outputs(Tensors first, Tensors second, int64_t samples) {
 void Comparer::add_layers(Tensors inputs) {
   if (!first_exposed_) return;
   std::vector<Tensor> references(layer_noise_.size());
-  first_exposed_->run(inputs, {[&](int64_t index, const Tensor& value) { references[index] = value.clone(); }});
+  first_exposed_->run(inputs, {[&](int64_t index, const Tensor& value) {
+                        references[index] = undivided(value, divisors_[index].first);
+                      }});
   second_exposed_->run(inputs, {[&](int64_t index, const Tensor& value) {
                          if (references[index] && references[index].shape() == value.shape())
-                           layer_noise_[index].add(references[index].elements<float>(), value.elements<float>());
+                           layer_noise_[index].add(references[index].elements<float>(),
+                                                   undivided(value, divisors_[index].second).elements<float>());
                        }});
 }
 

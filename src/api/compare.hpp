@@ -52,6 +52,8 @@ class Comparer {
   std::vector<size_t> partners_;
   std::vector<SignalToNoise> output_noise_;
   std::vector<SignalToNoise> layer_noise_;
+  /// For each layer, what its channels were divided by in either model.
+  std::vector<std::pair<std::vector<float>, std::vector<float>>> divisors_;
   std::unique_ptr<Program> first_exposed_;
   std::unique_ptr<Program> second_exposed_;
   int64_t classified_ = 0;

@@ -1,6 +1,8 @@
 #include "quantize/channel_scales.hpp"
 
 #include <cmath>
+#include <iterator>
+#include <sstream>
 
 #include "ops/elementwise.hpp"
 #include "ops/pool.hpp"
@@ -18,7 +20,25 @@ bool passes_scales(const Node& node, int64_t channel_axis) {
   return node.op.is<Relu, LeakyRelu>() || (channel_axis == 1 && node.op.is<MaxPool, AveragePool, GlobalAveragePool>());
 }
 
+std::string key_of(const Value& divided) { return "qfuse.divisors." + divided.name; }
+
 }  // namespace
+
+void Divisors::store(Graph& graph, const Value& divided) const {
+  graph.metadata[key_of(divided)] = std::format("{} {}", axis, join(values, " "));
+}
+
+std::optional<Divisors> Divisors::load(const Graph& graph, const Value& divided) {
+  const auto entry = graph.metadata.find(key_of(divided));
+  if (entry == graph.metadata.end()) return std::nullopt;
+  std::istringstream text(entry->second);
+  Divisors divisors;
+  text >> divisors.axis;
+  divisors.values.assign(std::istream_iterator<float>(text), {});
+  const bool fits = divisors.axis >= 0 && divisors.axis < divided.type.rank() &&
+                    divided.type.shape[divisors.axis] == std::ssize(divisors.values);
+  return fits ? std::optional(divisors) : std::nullopt;
+}
 
 std::vector<float> ScalableValue::choose_divisors(const Histogram& histogram) const {
   std::vector<float> divisors = histogram.magnitudes();

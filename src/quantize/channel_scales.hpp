@@ -1,7 +1,9 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "quantize/histogram.hpp"
@@ -17,6 +19,18 @@ struct ScalableValue {
 
   /// Empty where the calibration saw too little of each channel.
   std::vector<float> choose_divisors(const Histogram& histogram) const;
+};
+
+/// A divided value no longer equals the float model's, so it goes by that one's name with this at the end.
+inline constexpr std::string_view divided_suffix = "_scaled";
+
+/// What a value was divided by. A file's metadata keeps it, so that the value can still be compared with float.
+struct Divisors {
+  int64_t axis = 0;
+  std::vector<float> values{};
+
+  void store(Graph& graph, const Value& divided) const;
+  static std::optional<Divisors> load(const Graph& graph, const Value& divided);
 };
 
 /// The values that only INT8 layers read, and that come from one through nothing but ReLUs and pools.

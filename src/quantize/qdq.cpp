@@ -1,5 +1,8 @@
 #include "quantize/qdq.hpp"
 
+#include "ops/elementwise.hpp"
+#include "ops/movement.hpp"
+#include "ops/pool.hpp"
 #include "ops/quantization.hpp"
 #include "quantize/weights.hpp"
 
@@ -45,6 +48,15 @@ void replace_weights(Graph& graph, const Multiplication& layer, const RoundedWei
   if (layer.has_bias()) graph.set_input(node, 2, graph.add_constant(Tensor::vector(weights.bias), node.name + "_bias"));
 }
 
+std::optional<float> output_scale(const Multiplication& layer, const std::map<const Value*, Quantization>& chosen) {
+  for (const Value* value = layer.node->output();; value = value->readers[0]->output()) {
+    if (chosen.contains(value)) return chosen.at(value).scale;
+    if (value->readers.size() != 1) return std::nullopt;
+    const Op& next = value->readers[0]->op;
+    if (!next.is_view() && !next.is<ops::Relu, ops::Clip, ops::MaxPool, ops::Concat>()) return std::nullopt;
+  }
+}
+
 }  // namespace
 
 Graph insert_qdq(const Graph& graph, std::span<const Multiplication> layers, std::span<const Rounding> roundings,
@@ -55,9 +67,10 @@ Graph insert_qdq(const Graph& graph, std::span<const Multiplication> layers, std
   for (const auto& [value, how] : scalable) {
     output_divisors[how.producer->node] = divisors[value] = how.choose_divisors(calibration.histogram_of(value));
     if (divisors[value].empty()) continue;
-    // These values no longer equal the float model's, so they must not go by the same names.
+
     for (const Value* scaled = value; scaled != how.producer->data(); scaled = scaled->producer->input(0))
-      quantized.value(scaled->id)->name += "_scaled";
+      quantized.value(scaled->id)->name += divided_suffix;
+    Divisors{how.producer->map.channel_axis, divisors[value]}.store(quantized, *quantized.value(value->id));
   }
 
   std::map<const Value*, Quantization> chosen;
@@ -67,7 +80,8 @@ Graph insert_qdq(const Graph& graph, std::span<const Multiplication> layers, std
   }
   for (const Multiplication& layer : layers) {
     if (!layer.is_int8()) continue;
-    const LayerScales scales{chosen.at(layer.data()).scale, divisors[layer.data()], output_divisors[layer.node]};
+    const LayerScales scales{chosen.at(layer.data()).scale, output_scale(layer, chosen), divisors[layer.data()],
+                             output_divisors[layer.node]};
     replace_weights(quantized, layer,
                     round_weights(layer, scales, calibration.moments_of(layer), calibration.threads()));
   }

@@ -1,5 +1,6 @@
 """Each step of the recipe, on data that is built for it."""
 
+import json
 import math
 
 import numpy as np
@@ -41,6 +42,42 @@ def test_depthwise_weights_use_all_levels():
     g = Builder()
     written = Written(quantize(g.model(g.conv(g.input([1, 8, 8, 8]), 8, 8, 3, group=8)), samples_of(g))[1])
     assert np.abs(written.weights(written.layers[0])[0]).max(axis=(1, 2, 3)).min() >= 126
+
+
+@pytest.mark.parametrize("group", [1, 8])
+def test_a_rounded_layer_is_rescaled_by_an_odd_byte_over_a_power_of_two(group):
+    g = Builder()
+    inner = g.Clip(g.conv(g.input([1, 8, 8, 8]), 8, 8, 3, group=group), 0.0, 6.0)
+    int8, file = quantize(g.model(g.conv(g.MaxPool(inner, kernel_shape=[2, 2]), 8, 8)), samples_of(g))
+    written = Written(file)
+    first, second = written.layers
+
+    scales = written.input_step(first)[0] * written.weights(first)[1] / written.input_step(second)[0]
+
+    multipliers = np.frexp(scales)[0] * 256
+    np.testing.assert_allclose(multipliers, np.rint(multipliers), atol=1e-4)
+    assert np.all(np.rint(multipliers) % 2 == 1)
+    feeds = g.feeds()
+    assert decibels(*int8.run(feeds).values(), *run_onnxruntime(file, feeds).values()) > 60
+
+
+def test_eval_compares_values_whose_channels_were_scaled(cli, tmp_path):
+    g = Builder()
+    sizes = np.float32([1, 1 / 30] * 4).reshape(8, 1, 1, 1)
+    inner = g.Relu(g.Conv(g.input(["batch", 8, 32, 32]), g.array([8, 8, 1, 1]) * sizes), name="inner")
+    model = g.model(g.conv(inner, 8, 8, 3, group=8))
+    stack = g.array([64, 8, 32, 32])
+    _, file = quantize(model, stack)
+    assert "inner_out_scaled" in Written(file).producers
+    (tmp_path / "float.onnx").write_bytes(model)
+    (tmp_path / "int8.onnx").write_bytes(file)
+    np.save(tmp_path / "stack.npy", stack[:4])
+
+    result = json.loads(cli("eval", "float.onnx", "int8.onnx", "--data", "stack.npy", "--json", cwd=tmp_path).stdout)
+
+    (layer,) = result["comparison"]["layers"]
+    assert layer["node"] == "inner"
+    assert 30 < layer["snr_db"] < 60
 
 
 def test_the_bias_makes_up_for_the_mean_of_the_rounding_error():
