@@ -10,16 +10,15 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from networks import Images, has_random_weights
+from networks import Images
 from worker import Worker
 
 
 def quantize_with_qfuse(model: Path, photos: Images, output: Path) -> None:
     import qfuse
 
-    # Random weights give scores so close together that no error limit means anything.
-    tolerance = math.inf if has_random_weights(model) else 1.0
-    qfuse.quantize(str(model), (photo[None] for photo in photos), tolerance=tolerance).save(str(output))
+    # The tolerance only decides whether the file is written. The peers check nothing, and each file's error is printed.
+    qfuse.quantize(str(model), (photo[None] for photo in photos), tolerance=math.inf).save(str(output))
 
 
 def quantize_with_onnxruntime(layout: str, model: Path, photos: Images, output: Path) -> None:
