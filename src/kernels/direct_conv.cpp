@@ -23,6 +23,8 @@ struct Split {
   int64_t pixel_parts = 1;
   int64_t panel_parts = 1;
   int64_t block = small_block;
+  /// Whether a thread's run of tasks covers some panels, rather than some pixels.
+  bool panels_outermost = false;
 };
 
 class DirectConv final : public Int8Layer {
@@ -57,9 +59,11 @@ class DirectConv final : public Int8Layer {
     return [this, windows, offsets = std::move(offsets), pixels = geometry.output_pixels(),
             split = choose_split(geometry, threads)](const Buffers& buffers) {
       parallel_for(split.pixel_parts * split.panel_parts, split.threads, [&](int64_t task) {
+        const int64_t pixel_part = split.panels_outermost ? task % split.pixel_parts : task / split.panel_parts;
+        const int64_t panel_part = split.panels_outermost ? task / split.pixel_parts : task % split.panel_parts;
         run_task(buffers, windows, offsets.data(), split.block,
-                 split_evenly(pixels, split.pixel_parts, task / split.panel_parts, gemm_.tile_rows),
-                 split_evenly(std::ssize(packed_.panels), split.panel_parts, task % split.panel_parts));
+                 split_evenly(pixels, split.pixel_parts, pixel_part, gemm_.tile_rows),
+                 split_evenly(std::ssize(packed_.panels), split.panel_parts, panel_part));
       });
     };
   }
@@ -80,6 +84,7 @@ class DirectConv final : public Int8Layer {
                                      : std::max(fewest_parts, ceil_div(tasks, panels));
     split.pixel_parts = std::min(wanted, ceil_div(pixels, gemm_.tile_rows));
     split.panel_parts = std::min(panels, ceil_div(tasks, split.pixel_parts));
+    split.panels_outermost = !by_pixels && fewest_parts == 1;
     if (packed_.weight_bytes > cache_budget) split.block = max_task_pixels;
     return split;
   }
