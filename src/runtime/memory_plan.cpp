@@ -16,8 +16,7 @@ int64_t end_of(const Buffer* buffer) { return checked_add(buffer->place, round_u
 
 enum class Reuse : uint8_t {
   /// Only the place of a buffer of the same size. Threads then write the lines that they wrote before, and need not
-  /// take
-  /// them from each other's caches.
+  /// take them from each other's caches.
   same_size,
   lowest_gap,
 };
