@@ -7,13 +7,16 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches) {
   graph.remove_unused();
   Rewriter rewriter(graph, [&](std::string_view fusion) { return switches.allows(fusion); });
   fold_constants(rewriter, false);
+  expand_deconvolutions(rewriter);
   simplify(rewriter);
   fold_sizes(rewriter);
+  isolate_dynamic_shapes(rewriter);
   type_quantized_values(rewriter);
   select_kernels(rewriter);
   keep_int8(rewriter);
   fuse_layers(rewriter);
   select_int8_layers(rewriter);
+  select_int8_products(rewriter);
   chain_pointwise(rewriter);
   fold_rescaling(rewriter);
   fold_constants(rewriter, true);

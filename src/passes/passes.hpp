@@ -2,20 +2,9 @@
 
 #include "graph/rewrite.hpp"
 #include "passes/fusions.hpp"
+#include "passes/target.hpp"
 
 namespace qfuse {
-
-/// What the kernels can do, as far as passes need to know.
-struct Target {
-  /// Our convolutions and pools have one or two spatial axes.
-  static constexpr int64_t max_image_rank = 4;
-  /// oneDNN's have up to three.
-  static constexpr int64_t max_float_conv_rank = 5;
-  /// 255 * 128 * depth must fit in 32 bits.
-  static constexpr int64_t max_int8_depth = 1 << 16;
-  /// oneDNN takes at most 32 post-operations.
-  static constexpr size_t max_stages = 16;
-};
 
 /// Turns a graph of ONNX's operators into one of the operators that the runtime has kernels for.
 std::vector<Declined> optimize(Graph& graph, const Switches& switches);
@@ -26,10 +15,14 @@ namespace passes {
 
 /// Evaluates what has only constant inputs. The dequantizing of 8-bit weights stays, unless `weights_too`.
 void fold_constants(Rewriter& rewriter, bool weights_too);
+/// Spells a transposed convolution as an ordinary one, whose channels are then spread over the pixels.
+void expand_deconvolutions(Rewriter& rewriter);
 /// Rewrites within ONNX's own operators, so that its result can still be saved.
 void simplify(Rewriter& rewriter);
 /// Computes sizes from their formulas, so that no Shape node keeps an inner value from being fused away.
 void fold_sizes(Rewriter& rewriter);
+/// Wraps the nodes between a size that depends on the data and the next fixed sizes into one node.
+void isolate_dynamic_shapes(Rewriter& rewriter);
 /// Turns Q/DQ pairs into quantized values, with a Pointwise on either side.
 void type_quantized_values(Rewriter& rewriter);
 /// Turns convolutions, matrix products, activations and averages into Layer, Pointwise and Average.
@@ -40,6 +33,8 @@ void keep_int8(Rewriter& rewriter);
 void fuse_layers(Rewriter& rewriter);
 /// Makes a layer between dequantized data and weights multiply their integers, and rescale the sums afterwards.
 void select_int8_layers(Rewriter& rewriter);
+/// The same for products of two activations, recurrent layers, embeddings, and data whose range each run finds.
+void select_int8_products(Rewriter& rewriter);
 /// Joins what is left of the Pointwise nodes to each other and to average pools.
 void chain_pointwise(Rewriter& rewriter);
 /// Folds the rescaling of an INT8 layer's sums back into it.

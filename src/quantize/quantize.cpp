@@ -62,6 +62,8 @@ void count_multiply_adds(const Graph& quantized, std::span<const Multiplication>
 
 }  // namespace
 
+Graph apply_ranges(const Graph& graph, const std::set<std::string>&, const NamedRanges&) { return graph.clone(); }
+
 Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptions options) {
   require(options.tolerance > 0, "the tolerance must be above 0, not {}", options.tolerance);
   const Graph prepared = prepare(graph);

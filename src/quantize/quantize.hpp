@@ -2,11 +2,13 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/progress.hpp"
 #include "graph/graph.hpp"
+#include "quantize/recipe.hpp"
 #include "quantize/report.hpp"
 
 namespace qfuse {
@@ -20,11 +22,10 @@ struct SampleStream {
   std::optional<int64_t> count{};
 };
 
-struct QuantizeOptions {
+struct QuantizeOptions : Recipe {
   /// Scales the error that the guard accepts. Infinity accepts everything.
   double tolerance = 1;
-  /// Node names or shell-style patterns. One that matches nothing is an error.
-  std::vector<std::string> keep_float{};
+
   /// Samples to check on. Without them, some of the calibration samples are held back.
   std::optional<SampleStream> validate{};
   int threads = 0;
@@ -35,11 +36,15 @@ struct Quantized {
   /// Only ONNX's own operators, with Q/DQ pairs.
   Graph graph;
   Report report;
-  /// One of the samples that it was checked on, for timing it.
+  /// One of the samples that it was checked on, for timing it. Empty if there were none.
   Sample sample;
 };
 
 /// Refuses to return a model that is past the guard's limits, or that has nothing in INT8.
 Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptions options);
+
+/// Runs the named nodes in INT8 on ranges that another tool calibrated, with no samples and no check. A layer whose
+/// data has no range finds it in each run.
+Graph apply_ranges(const Graph& graph, const std::set<std::string>& int8_nodes, const NamedRanges& ranges);
 
 }  // namespace qfuse

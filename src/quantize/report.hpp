@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/real_range.hpp"
+
 namespace qfuse {
 
 /// How far one output of the INT8 model is from float, and the limits that it was held to.
@@ -36,6 +38,8 @@ struct Report {
   int64_t checked_samples = 0;
   std::vector<OutputError> outputs{};
   std::vector<FloatLayer> float_layers{};
+  /// Of the activations with a fixed scale, by their names in the float model: what `Recipe::ranges` takes.
+  NamedRanges ranges{};
   /// Things that the user should know, such as that the check had few samples.
   std::vector<std::string> notes{};
 };

@@ -15,6 +15,7 @@ bool relabel(Planner& planner, const Node& node);
 bool int8_layer(Planner& planner, const Node& node);
 bool float_layer(Planner& planner, const Node& node);
 bool float_matmul(Planner& planner, const Node& node);
+bool softmax(Planner& planner, const Node& node);
 bool pool(Planner& planner, const Node& node);
 bool pointwise(Planner& planner, const Node& node);
 }  // namespace lowerings

@@ -1,58 +1,9 @@
-#include "base/strided.hpp"
-#include "ops/fused.hpp"
 #include "ops/matmul.hpp"
 #include "passes/meanings.hpp"
-#include "runtime/lowering.hpp"
+#include "runtime/layer_site.hpp"
 
 namespace qfuse::lowerings {
 namespace {
-
-/// A Layer node on the real shapes, with channels innermost on both sides.
-struct LayerSite {
-  const ops::Layer& layer;
-  const Tensor& stored;
-  int64_t batch = 0;
-  std::vector<WindowAxis> axes;
-  Planner::KernelOperands operands;
-
-  LayerSite(Planner& planner, const Node& node, Spacing spacing)
-      : layer(*node.op.as<ops::Layer>()), stored(node.input(1)->constant) {
-    const Shape input = planner.shape(node.input(0));
-    if (layer.conv) axes = layer.conv->window.axes(input, {stored.shape().begin() + 2, stored.shape().end()});
-    // A line is an image of one row: oneDNN has only a reference kernel for some convolutions along one axis.
-    if (axes.size() == 1) axes.insert(axes.begin(), WindowAxis{});
-    batch = layer.conv ? input[0] : element_count(input) / input.back();
-    const AxisOrder order = axis_last(std::ssize(input), layer.channel_axis(std::ssize(input)));
-    operands.input = planner.read(node.input(0), order, spacing);
-    if (layer.epilogue.has_addend()) operands.addend = planner.read(node.input(2), order, spacing);
-    operands.output = planner.write(node.output(), order, spacing);
-  }
-
-  int64_t groups() const { return layer.conv ? layer.conv->group : 1; }
-
-  /// With the output channels first, and one axis for each of `axes`.
-  Tensor weights() const {
-    if (layer.output_axis != 0)
-      return gather_elements(stored, Layout::dense(stored.shape()).transposed(AxisOrder{1, 0}));
-    Shape shape{stored.shape()[0], stored.shape()[1]};
-    for (const WindowAxis& axis : axes) shape.push_back(axis.kernel);
-    return stored.reshaped(shape);
-  }
-};
-
-bool is_layer_of(const Node& node, DType weights) {
-  return node.op.is<ops::Layer>() && node.input(1)->type.dtype == weights;
-}
-
-/// Each result is stored after its own addend was read, so the two can share a buffer that holds nothing else.
-bool can_overwrite_addend(Planner& planner, const Planner::KernelOperands& operands) {
-  const auto& [input, output, addend, scratch] = operands;
-  const auto fills_buffer = [&](const Operand& value) {
-    return planner.buffer(value).bytes == value.layout.size() * size_of(value.dtype);
-  };
-  return addend && addend->buffer != input.buffer && addend->dtype == output.dtype && fills_buffer(*addend) &&
-         fills_buffer(output);
-}
 
 bool is_reference(const kernels::FloatKernel& kernel) { return kernel.name.find("ref") != std::string::npos; }
 
@@ -85,26 +36,6 @@ void add_float_kernel(Planner& planner, const Node& node, kernels::FloatKernel k
 }
 
 }  // namespace
-
-bool int8_layer(Planner& planner, const Node& node) {
-  if (!is_layer_of(node, DType::i8)) return false;
-  const LayerSite site(planner, node, Spacing::rows);
-  const kernels::Geometry geometry = geometry_of(site.batch, site.axes);
-  std::unique_ptr<kernels::Int8Layer>& packed = planner.weights().int8[&node];
-  if (!packed) {
-    const Tensor weights = site.weights();
-    packed = kernels::pack_int8_layer(
-        {weights.elements<int8_t>(), weights.shape()[0], weights.shape()[1], geometry.y.kernel, geometry.x.kernel,
-         site.groups(), geometry.x.dilation == 1, node.input(0)->type.quantization.value().zero_point},
-        site.layer.epilogue, active_isa(), planner.weights().heap);
-  }
-  if (planner.allows(fusion::add_in_place) && can_overwrite_addend(planner, site.operands))
-    planner.buffer(site.operands.output).may_overwrite = site.operands.addend->buffer;
-  StepInfo info = planner.describe(node, ops::main_operator(node.op), packed->kernel_name());
-  info.dtype = "int8";
-  planner.add_kernel(info, packed->plan(geometry, site.operands.input.row_stride, planner.threads()), site.operands);
-  return true;
-}
 
 bool float_layer(Planner& planner, const Node& node) {
   if (!is_layer_of(node, DType::f32)) return false;

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace qfuse {
+
+/// What the kernels can do, as far as passes need to know.
+struct Target {
+  /// Our convolutions and pools have one or two spatial axes.
+  static constexpr int64_t max_image_rank = 4;
+  /// oneDNN's have up to three.
+  static constexpr int64_t max_float_conv_rank = 5;
+  /// 255 * 128 * depth must fit in 32 bits.
+  static constexpr int64_t max_int8_depth = 1 << 16;
+  /// oneDNN takes at most 32 post-operations.
+  static constexpr size_t max_stages = 16;
+};
+
+}  // namespace qfuse

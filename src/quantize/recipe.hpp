@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/real_range.hpp"
+
+namespace qfuse {
+
+/// How an activation's range is found.
+enum class Calibrator : uint8_t {
+  /// The least squared error of rounding and clipping together.
+  mse,
+  minmax,
+  /// The least divergence between the values' distribution and the rounded one.
+  entropy,
+  percentile,
+  /// Anew in each run. All samples then go to the check, and there may be none.
+  none,
+};
+
+/// Which of the operators that don't multiply run in INT8.
+enum class Mode : uint8_t {
+  /// Those between two INT8 layers, where it saves time.
+  smart,
+  /// All that can.
+  full,
+};
+
+/// What has a scale of its own.
+enum class Granularity : uint8_t { channel, tensor };
+
+/// The user's choices about what is rounded, and how.
+struct Recipe {
+  Calibrator calibration = Calibrator::mse;
+  /// The share of the values, in percent, that `Calibrator::percentile` keeps on either side.
+  double percentile = 99.999;
+  /// These replace calibrated ones. A name that is no value of the model is an error.
+  NamedRanges ranges{};
+  Mode mode = Mode::smart;
+  Granularity granularity = Granularity::channel;
+  /// Node names or shell-style patterns. One that matches nothing is an error.
+  std::vector<std::string> keep_float{};
+  /// Operators, such as "Conv". One that matches nothing is an error.
+  std::vector<std::string> keep_float_ops{};
+};
+
+}  // namespace qfuse

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "base/strided.hpp"
+#include "ops/fused.hpp"
+#include "runtime/lowering.hpp"
+
+namespace qfuse::lowerings {
+
+/// A Layer node on the real shapes, with channels innermost on both sides.
+struct LayerSite {
+  const ops::Layer& layer;
+  const Tensor& stored;
+  int64_t batch = 0;
+  std::vector<WindowAxis> axes;
+  Planner::KernelOperands operands;
+
+  LayerSite(Planner& planner, const Node& node, Spacing spacing)
+      : layer(*node.op.as<ops::Layer>()), stored(node.input(1)->constant) {
+    const Shape input = planner.shape(node.input(0));
+    if (layer.conv) axes = layer.conv->window.axes(input, {stored.shape().begin() + 2, stored.shape().end()});
+    // A line is an image of one row: oneDNN has only a reference kernel for some convolutions along one axis.
+    if (axes.size() == 1) axes.insert(axes.begin(), WindowAxis{});
+    batch = layer.conv ? input[0] : element_count(input) / input.back();
+    const AxisOrder order = axis_last(std::ssize(input), layer.channel_axis(std::ssize(input)));
+    operands.input = planner.read(node.input(0), order, spacing);
+    if (layer.epilogue.has_addend()) operands.addend = planner.read(node.input(2), order, spacing);
+    operands.output = planner.write(node.output(), order, spacing);
+  }
+
+  int64_t groups() const { return layer.conv ? layer.conv->group : 1; }
+
+  /// With the output channels first, and one axis for each of `axes`.
+  Tensor weights() const {
+    if (layer.output_axis != 0)
+      return gather_elements(stored, Layout::dense(stored.shape()).transposed(AxisOrder{1, 0}));
+    Shape shape{stored.shape()[0], stored.shape()[1]};
+    for (const WindowAxis& axis : axes) shape.push_back(axis.kernel);
+    return stored.reshaped(shape);
+  }
+};
+
+inline bool is_layer_of(const Node& node, DType weights) {
+  return node.op.is<ops::Layer>() && node.input(1)->type.dtype == weights;
+}
+
+}  // namespace qfuse::lowerings
