@@ -22,7 +22,9 @@ using Subgraph = std::shared_ptr<const Graph>;
 
 struct Attribute {
   std::string name;
-  std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>, Tensor, Subgraph> value;
+  std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>, Tensor, Subgraph,
+               std::vector<std::string>>
+      value;
 };
 
 /// Dense tensors. An optional input that was left out is an empty handle, or past the end.

@@ -38,4 +38,12 @@ struct DequantizeLinear {
   void evaluate(Tensors in, Tensors out) const;
 };
 
+/// Quantizes to uint8 over the data's own range, widened to include zero. Outputs: the levels, the scale, the zero
+/// point.
+struct DynamicQuantizeLinear {
+  static constexpr std::string_view name = "DynamicQuantizeLinear";
+  std::vector<Type> infer(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
 }  // namespace qfuse::ops

@@ -19,7 +19,8 @@ using AttributeValue = decltype(Attribute::value);
 
 std::string_view kind_of(const AttributeValue& value) {
   constexpr std::array<std::string_view, std::variant_size_v<AttributeValue>> kinds{
-      "an integer", "a float", "a string", "a list of integers", "a list of floats", "a tensor", "a graph"};
+      "an integer",       "a float",  "a string", "a list of integers",
+      "a list of floats", "a tensor", "a graph",  "a list of strings"};
   return kinds[value.index()];
 }
 

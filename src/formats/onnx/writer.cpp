@@ -182,6 +182,9 @@ class ModelWriter {
       } else if constexpr (std::is_same_v<T, std::vector<float>>) {
         for (const float element : value) made(onnx_AttributeProto_add_floats(proto, element, arena()));
         return onnx_AttributeProto_FLOATS;
+      } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+        for (const std::string& element : value) made(onnx_AttributeProto_add_strings(proto, keep(element), arena()));
+        return onnx_AttributeProto_STRINGS;
       } else if constexpr (std::is_same_v<T, Tensor>) {
         write_tensor(attribute.name, value, made(onnx_AttributeProto_mutable_t(proto, arena())));
         return onnx_AttributeProto_TENSOR;
