@@ -83,9 +83,11 @@ def make_rattler_importable() -> None:
 
 
 def conda_environment(name: str, file: Path) -> Path:
-    """Installs the packages that `file` lists from conda-forge."""
+    """Installs the packages that `file` lists from conda-forge, with this Python's version unless it names one."""
     lines = (line.strip() for line in file.read_text().splitlines())
-    specs = [PYTHON_SPEC, *(line.removeprefix("- ") for line in lines if line.startswith("- "))]
+    specs = [line.removeprefix("- ") for line in lines if line.startswith("- ")]
+    if not any(spec.split()[0] == "python" for spec in specs):
+        specs.insert(0, PYTHON_SPEC)
 
     async def solve_and_install(prefix: Path) -> None:
         make_rattler_importable()

@@ -1,5 +1,6 @@
 """Fixtures for the built command, and for the data and models that not every machine has."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -12,6 +13,8 @@ SHARED_DATA = ROOT.parent / "shared" / "data"
 
 # The engines that we compare with would otherwise send usage reports.
 os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
+
+pytest.register_assert_rewrite("mxnet_oracle")
 
 
 def pytest_addoption(parser):
@@ -47,6 +50,15 @@ def pretrained(unavailable):
             unavailable(f"needs {name} from the model hub: {error}")
 
     return fetch
+
+
+@pytest.fixture(scope="session")
+def mxnet(tmp_path_factory):
+    """Real MXNet, in a process of its own; mxnet_oracle.py shows how to use it."""
+    from mxnet_oracle import Oracle
+
+    with contextlib.closing(Oracle(tmp_path_factory.mktemp("mxnet"))) as oracle:
+        yield oracle
 
 
 @pytest.fixture(scope="session")
