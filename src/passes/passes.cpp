@@ -2,7 +2,7 @@
 
 namespace qfuse {
 
-std::vector<Declined> optimize(Graph& graph, const Switches& switches) {
+std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Precision& precision) {
   using namespace passes;
   graph.remove_unused();
   Rewriter rewriter(graph, [&](std::string_view fusion) { return switches.allows(fusion); });
@@ -20,6 +20,7 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches) {
   chain_pointwise(rewriter);
   fold_rescaling(rewriter);
   fold_constants(rewriter, true);
+  select_bf16(rewriter, precision);
   graph.verify();
   return rewriter.declined();
 }

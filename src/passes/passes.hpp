@@ -2,12 +2,13 @@
 
 #include "graph/rewrite.hpp"
 #include "passes/fusions.hpp"
+#include "passes/precision.hpp"
 #include "passes/target.hpp"
 
 namespace qfuse {
 
 /// Turns a graph of ONNX's operators into one of the operators that the runtime has kernels for.
-std::vector<Declined> optimize(Graph& graph, const Switches& switches);
+std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Precision& precision = {});
 
 namespace passes {
 
@@ -39,6 +40,8 @@ void select_int8_products(Rewriter& rewriter);
 void chain_pointwise(Rewriter& rewriter);
 /// Folds the rescaling of an INT8 layer's sums back into it.
 void fold_rescaling(Rewriter& rewriter);
+/// Makes float layers and matrix products read bf16, which their producers then write.
+void select_bf16(Rewriter& rewriter, const Precision& precision);
 
 }  // namespace passes
 }  // namespace qfuse

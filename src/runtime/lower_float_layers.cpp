@@ -1,3 +1,4 @@
+#include "kernels/onednn/float_layer.hpp"
 #include "ops/matmul.hpp"
 #include "passes/meanings.hpp"
 #include "runtime/layer_site.hpp"
@@ -42,12 +43,12 @@ bool float_layer(Planner& planner, const Node& node) {
   const LayerSite site(planner, node, Spacing::dense);
   const Epilogue& epilogue = site.layer.epilogue;
   const auto plan_with = [&](int64_t merged) {
-    std::unique_ptr<kernels::FloatLayer>& packed = planner.weights().floats[{&node, merged}];
-    if (!packed)
-      packed = std::make_unique<kernels::FloatLayer>(
+    const auto pack = [&] {
+      return std::make_unique<kernels::FloatLayer>(
           merge_groups(scale_channels(site.weights(), 0, epilogue.scale), site.groups(), merged),
           Tensor::vector(epilogue.bias), site.groups() / merged, epilogue.stages);
-    return packed->plan(site.batch, site.axes, planner.threads());
+    };
+    return planner.weights().of(node, pack, merged).plan(site.batch, site.axes, planner.threads());
   };
   kernels::FloatKernel kernel = plan_with(1);
   // oneDNN's depthwise kernels refuse some windows, and its reference is far slower than multiplying by a few zeros.

@@ -2,21 +2,32 @@
 
 #include <deque>
 #include <map>
+#include <typeindex>
 
 #include "base/memory.hpp"
-#include "kernels/int8_layer.hpp"
-#include "kernels/onednn/float_layer.hpp"
+#include "base/cpu.hpp"
+#include "kernels/kernel.hpp"
 #include "runtime/plan.hpp"
 
 namespace qfuse {
 
 /// What a program's plans share. A node fixes a layer's weights, epilogue and zero point, and the instruction set is
-/// the process's, so the node stands for all of them in a key; FloatLayer adds the layout.
-struct PackedWeights {
+/// the process's, so the node stands for all of them in a key.
+class PackedWeights {
+ public:
   PageHeap heap;
-  std::map<const Node*, std::unique_ptr<kernels::Int8Layer>> int8;
-  /// By node, and by how many of its groups are run as one.
-  std::map<std::pair<const Node*, int64_t>, std::unique_ptr<kernels::FloatLayer>> floats;
+
+  /// The object behind the std::unique_ptr that `pack()` returns, which is called once for each node and variant.
+  template <class Pack>
+  auto& of(const Node& node, const Pack& pack, int64_t variant = 0) {
+    using Packed = decltype(pack())::element_type;
+    std::shared_ptr<void>& packed = packed_[{&node, typeid(Packed), variant}];
+    if (!packed) packed = pack();
+    return *static_cast<Packed*>(packed.get());
+  }
+
+ private:
+  std::map<std::tuple<const Node*, std::type_index, int64_t>, std::shared_ptr<void>> packed_;
 };
 
 /// What a kernel asks of a tensor's layout, beyond the order of its axes.

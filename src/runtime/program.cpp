@@ -124,7 +124,7 @@ Program::Program(const Graph& graph, CompileOptions options) : state_(std::make_
     const auto next = value->producer ? std::next(value->producer->position) : own.nodes().begin();
     own.add_node(ops::Tap{index++, channel_axis}, {value}, {}, next == own.nodes().end() ? nullptr : &*next);
   }
-  state_->declined = optimize(own, options.switches);
+  state_->declined = optimize(own, options.switches, options.precision);
   state_->options = std::move(options);
 }
 

@@ -8,6 +8,7 @@
 #include "graph/declined.hpp"
 #include "graph/graph.hpp"
 #include "passes/fusions.hpp"
+#include "passes/precision.hpp"
 #include "runtime/step_info.hpp"
 
 namespace qfuse {
@@ -25,6 +26,7 @@ struct CompileOptions {
   int threads = 0;
   Switches switches{};
   std::vector<Exposed> exposed{};
+  Precision precision{};
 };
 
 struct RunHooks {
