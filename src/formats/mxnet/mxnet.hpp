@@ -20,6 +20,10 @@ struct MxnetOptions {
   std::vector<std::string> outputs{};
 };
 
+/// A key of the graph's metadata. It lists, a line each, the inputs of shape [batch, size] that the network flattens
+/// before anything else, and that may therefore be given with any number of axes.
+inline constexpr std::string_view flattened_inputs_key = "qfuse.flattened_inputs";
+
 struct MxnetModel {
   /// In ONNX's own operators and in float, also where MXNet had quantized it.
   Graph graph;

@@ -1,0 +1,7 @@
+#include "formats/mxnet/translations.hpp"
+
+namespace qfuse::mxnet {
+
+Translations fused_translations() { return {}; }
+
+}  // namespace qfuse::mxnet
