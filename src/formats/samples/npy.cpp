@@ -16,9 +16,9 @@ namespace {
 constexpr std::string_view magic = "\x93NUMPY";
 constexpr uint32_t longest_header = 1 << 16;
 
-// NumPy's type codes, in the order of DType. It has none for bfloat16.
+// NumPy's type codes, in the order of DType. It has none for bfloat16; "b2" is MXNet's.
 constexpr auto type_codes =
-    std::to_array<std::string_view>({"f4", "f8", "f2", "", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"});
+    std::to_array<std::string_view>({"f4", "f8", "f2", "b2", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"});
 
 /// The header is a Python dictionary. Returns what follows one of its keys.
 std::string_view after_key(std::string_view header, std::string_view key) {
@@ -113,7 +113,7 @@ Tensor NpyReader::read(Shape shape) {
 
 std::string write_npy(const Tensor& tensor) {
   const std::string_view code = type_codes[static_cast<size_t>(tensor.dtype())];
-  require(!code.empty(), "NumPy has no type for {}", tensor.dtype());
+  require(tensor.dtype() != DType::bf16, "NumPy has no type for {}", tensor.dtype());
   std::string header = std::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}", code,
                                    join(tensor.shape()), tensor.rank() == 1 ? "," : "");
   // The format asks for elements that start at a multiple of 64 bytes.
