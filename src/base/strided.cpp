@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "base/thread_pool.hpp"
+#include "base/thread_budget.hpp"
 
 namespace qfuse {
 namespace {
@@ -44,7 +44,11 @@ void StridedCopy::copy_blocks(const T* from, T* to, Range blocks) const {
     const T* source = from + from_plane + row * from_row + column * from_column;
     T* target = to + to_plane + row * to_row + column * to_column;
     if (from_column == 1 && to_column == 1) {
-      for (int64_t r = 0; r < rows; ++r) std::memcpy(target + r * to_row, source + r * from_row, columns * sizeof(T));
+      with_row_copier(columns * element_size_, [=](const auto& copy) {
+        for (int64_t r = 0; r < rows; ++r) copy(target + r * to_row, source + r * from_row);
+      });
+    } else if (from_column == 0 && to_column == 1 && columns >= 8) {
+      for (int64_t r = 0; r < rows; ++r) std::fill_n(target + r * to_row, columns, T{source[r * from_row]});
     } else if (columns < 8) {
       for (int64_t c = 0; c < columns; ++c)
         for (int64_t r = 0; r < rows; ++r) target[r * to_row + c * to_column] = source[r * from_row + c * from_column];
@@ -57,25 +61,15 @@ void StridedCopy::copy_blocks(const T* from, T* to, Range blocks) const {
 }
 
 void StridedCopy::operator()(const std::byte* from, std::byte* to) const {
-  const auto copy_as = [&]<class T>(T) {
+  with_element_size(element_size_, [&]<class T>(T) {
     parallel_ranges(blocks_, threads_, [&](Range blocks) {
       copy_blocks(reinterpret_cast<const T*>(from), reinterpret_cast<T*>(to), blocks);
     });
-  };
-  switch (element_size_) {
-    case 1:
-      return copy_as(uint8_t{});
-    case 2:
-      return copy_as(uint16_t{});
-    case 4:
-      return copy_as(uint32_t{});
-    default:
-      return copy_as(uint64_t{});
-  }
+  });
 }
 
 void copy_elements(const Tensor& source, const Layout& from, const Tensor& destination, const Layout& to) {
-  StridedCopy(from, to, size_of(source.dtype()))(source.data(), destination.data());
+  StridedCopy(from, to, size_of(source.dtype()), ThreadBudget::threads())(source.data(), destination.data());
 }
 
 Tensor gather_elements(const Tensor& source, const Layout& from) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstring>
 #include <span>
 
 #include "base/arithmetic.hpp"
@@ -105,7 +106,31 @@ class StridedCopy {
   int threads_ = 1;
 };
 
-/// Copies the elements that `from` picks out of `source` to where `to` puts them in `destination`.
+/// Calls `work(T{})` with the unsigned integer of `size` bytes, as which elements of that size are moved.
+template <class Work>
+void with_element_size(int64_t size, const Work& work) {
+  size == 1 ? work(uint8_t{}) : size == 2 ? work(uint16_t{}) : size == 4 ? work(uint32_t{}) : work(uint64_t{});
+}
+
+/// Calls `work(copy)`, where `copy(to, from)` moves `bytes`. For a short row that is two moves, and no call.
+template <class Work>
+void with_row_copier(int64_t bytes, const Work& work) {
+  const auto in_two_moves = [&]<int64_t Move>() {
+    work([last = bytes - Move](void* to, const void* from) {
+      std::memcpy(to, from, Move);
+      std::memcpy(static_cast<std::byte*>(to) + last, static_cast<const std::byte*>(from) + last, Move);
+    });
+  };
+  if (bytes < 1 || bytes > 64) return work([bytes](void* to, const void* from) { std::memcpy(to, from, bytes); });
+  if (bytes >= 32) return in_two_moves.template operator()<32>();
+  if (bytes >= 16) return in_two_moves.template operator()<16>();
+  if (bytes >= 8) return in_two_moves.template operator()<8>();
+  if (bytes >= 4) return in_two_moves.template operator()<4>();
+  bytes >= 2 ? in_two_moves.template operator()<2>() : in_two_moves.template operator()<1>();
+}
+
+/// Copies the elements that `from` picks out of `source` to where `to` puts them in `destination`, on the threads of
+/// the caller's budget.
 void copy_elements(const Tensor& source, const Layout& from, const Tensor& destination, const Layout& to);
 
 /// A dense tensor of the elements that `from` picks out of `source`.

@@ -43,9 +43,10 @@ void Op::evaluate(Tensors in, Tensors out) const {
 }
 
 std::vector<Tensor> Op::evaluate(Tensors in) const {
-  std::vector<Tensor> out;
-  for (const Fact& fact : with_operands(in, [&](const Operands& operands) { return infer(operands); }))
-    out.emplace_back(fact.type.dtype, to_shape(fact.type.shape));
+  const std::vector<Fact> facts = with_operands(in, [&](const Operands& operands) { return infer(operands); });
+  std::vector<Tensor> out = self_->produce(in);
+  if (!out.empty()) return out;
+  for (const Fact& fact : facts) out.emplace_back(fact.type.dtype, to_shape(fact.type.shape));
   evaluate(in, out);
   return out;
 }

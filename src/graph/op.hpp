@@ -30,6 +30,8 @@ struct Attribute {
 /// Dense tensors. An optional input that was left out is an empty handle, or past the end.
 using Tensors = std::span<const Tensor>;
 
+inline bool is_given(Tensors in, size_t index) { return index < in.size() && in[index]; }
+
 /// An operator is a plain struct. It must have
 ///   static constexpr std::string_view name;          ONNX's name, for one of ONNX's operators
 ///   Type infer(const Operands&) const;               or std::vector<Type>; refuses inputs that it cannot take
@@ -37,6 +39,7 @@ using Tensors = std::span<const Tensor>;
 ///   void evaluate(Tensors in, Tensors out) const;    slow and obvious; `out` is allocated with the inferred types
 ///   Layout view(const Layout&, const Operands&) const;   for one that only picks elements of its first input
 ///   static constexpr bool reshapes = true;           for one that only gives its first input a new shape
+///   std::vector<Tensor> produce(Tensors in) const;   for one whose output sizes only its work reveals
 /// It may have
 ///   void fields(auto&& visit);                       visit("axis", axis) for each attribute; std::optional if it may
 ///   be absent std::optional<Dims> contents(const Operands&) const;   the output's elements, where it computes on sizes
@@ -94,6 +97,7 @@ class Op {
     virtual Layout view(const Layout& input, const Operands& in) const = 0;
     virtual bool has_evaluate() const = 0;
     virtual void evaluate(Tensors in, Tensors out) const = 0;
+    virtual std::vector<Tensor> produce(Tensors in) const = 0;
   };
 
   struct AttributeCollector {
@@ -141,6 +145,10 @@ class Op {
     }
     void evaluate(Tensors in, Tensors out) const override {
       if constexpr (requires { &T::evaluate; }) op.evaluate(in, out);
+    }
+    std::vector<Tensor> produce(Tensors in) const override {
+      if constexpr (requires { &T::produce; }) return op.produce(in);
+      return {};
     }
   };
 

@@ -30,6 +30,27 @@ const Type& of_dtype(const Operands& in, int64_t index, DType dtype) {
   return in[index];
 }
 
+const Type& integers(const Operands& in, int64_t index) {
+  require(is_integer(in[index].dtype), "input {} must hold integers, not {}", index, in[index]);
+  return computable(in, index);
+}
+
+const Type& with_channels(const Operands& in) {
+  const Type& data = of_dtype(in, 0, DType::f32);
+  require(data.rank() >= 2, "the input must have batch and channels, but is {}", data);
+  return data;
+}
+
+void require_one_of(std::string_view attribute, std::string_view value, std::initializer_list<std::string_view> known) {
+  if (std::ranges::find(known, value) == known.end())
+    fail("{} must be one of {}, not '{}'", attribute, join(known), value);
+}
+
+void require_shape(const Type& type, const Dims& shape, std::string_view role) {
+  if (!std::ranges::equal(type.shape, shape, std::not_fn(never_equal)))
+    fail("{} must have the shape {}, but is {}", role, bracketed(shape), type);
+}
+
 void require_same_elements(const Type& a, const Type& b) {
   require(a.dtype == b.dtype, "the inputs must have one element type, but are {} and {}", a, b);
   require(a.quantization == b.quantization, "the inputs must have one scale and zero point");

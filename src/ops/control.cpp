@@ -1,8 +1,8 @@
 #include "ops/control.hpp"
 
-#include "base/strided.hpp"
 #include "graph/graph.hpp"
 #include "ops/checks.hpp"
+#include "ops/slices.hpp"
 
 namespace qfuse::ops {
 namespace {
@@ -31,9 +31,10 @@ std::vector<State> interpret(const Graph& graph, std::span<const State> inputs, 
   return outputs;
 }
 
-std::vector<Type> infer_branch(const Graph& branch, const Operands& in) {
+/// The graph's inputs are the node's from `first` on.
+std::vector<Type> infer_branch(const Graph& branch, const Operands& in, int64_t first = 1) {
   std::vector<Fact> captured;
-  for (int64_t index = 1; index < in.size(); ++index) captured.push_back(in.fact(index));
+  for (int64_t index = first; index < in.size(); ++index) captured.push_back(in.fact(index));
   const auto infer_node = [](const Node& node, const std::vector<Fact>& facts) {
     std::vector<const Fact*> present(facts.size());
     for (size_t i = 0; i < facts.size(); ++i) present[i] = node.inputs[i] ? &facts[i] : nullptr;
@@ -43,6 +44,16 @@ std::vector<Type> infer_branch(const Graph& branch, const Operands& in) {
   for (Fact& output : interpret<Fact>(branch, captured, [](const Fact& fact) { return fact; }, infer_node))
     types.push_back(std::move(output.type));
   return types;
+}
+
+void evaluate_branch(const Graph& branch, Tensors in, Tensors out) {
+  const std::vector<Tensor> results = interpret<Tensor>(
+      branch, in, [](const Fact& fact) { return fact.constant; },
+      [](const Node& node, const std::vector<Tensor>& operands) { return node.op.evaluate(operands); });
+  for (size_t i = 0; i < out.size(); ++i) {
+    require(type_of(results[i]) == type_of(out[i]), "the branch gives {}, not {}", results[i], out[i]);
+    copy_dense(results[i], out[i]);
+  }
 }
 
 std::optional<bool> known_condition(const Fact& condition) {
@@ -79,15 +90,11 @@ std::vector<Type> If::infer(const Operands& in) const {
 }
 
 void If::evaluate(Tensors in, Tensors out) const {
-  const std::vector<Tensor> results = interpret<Tensor>(
-      in[0].elements<bool>()[0] ? *then_branch : *else_branch, in.subspan(1),
-      [](const Fact& fact) { return fact.constant; },
-      [](const Node& node, const std::vector<Tensor>& operands) { return node.op.evaluate(operands); });
-  for (size_t i = 0; i < out.size(); ++i) {
-    require(type_of(results[i]) == type_of(out[i]), "the branch gives {}, not {}", results[i], out[i]);
-    const Layout dense = Layout::dense(out[i].shape());
-    copy_elements(results[i], dense, out[i], dense);
-  }
+  evaluate_branch(in[0].elements<bool>()[0] ? *then_branch : *else_branch, in.subspan(1), out);
 }
+
+std::vector<Type> Dynamic::infer(const Operands& in) const { return infer_branch(*body, in, 0); }
+
+void Dynamic::evaluate(Tensors in, Tensors out) const { evaluate_branch(*body, in, out); }
 
 }  // namespace qfuse::ops

@@ -18,4 +18,14 @@ struct If {
   void evaluate(Tensors in, Tensors out) const;
 };
 
+/// Runs a graph whose inner sizes depend on the data, and whose outputs' sizes don't. No file has it.
+struct Dynamic {
+  static constexpr std::string_view name = "Dynamic";
+  Subgraph body{};
+
+  void fields(auto&& visit) { visit("body", body); }
+  std::vector<Type> infer(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
 }  // namespace qfuse::ops

@@ -4,15 +4,6 @@
 #include "ops/window_walk.hpp"
 
 namespace qfuse::ops {
-namespace {
-
-/// Weights that are computed may have unknown sizes; the attribute then stands in until a run is planned.
-Shape kernel_of(const Window& window, const Type& weights) {
-  const Dims sizes(weights.shape.begin() + 2, weights.shape.end());
-  return all_constant(sizes) || !window.kernel_shape ? to_shape(sizes) : *window.kernel_shape;
-}
-
-}  // namespace
 
 Type Conv::infer(const Operands& in) const {
   const Type& image = of_dtype(in, 0, DType::f32);
@@ -27,7 +18,7 @@ Type Conv::infer(const Operands& in) const {
   require(!never_equal(image.shape[1], channels), "the input {} has {} channels, but the weights take {}", image,
           image.shape[1], channels);
   if (in.has(2)) require_per_channel(in, 2, filters, "the bias");
-  Dims shape = window.output_sizes(image.shape, kernel_of(window, weights));
+  Dims shape = window.output_sizes(image.shape, window.kernel_of(weights.shape));
   shape.insert(shape.begin(), {image.shape[0], filters});
   return image.with_shape(std::move(shape));
 }
@@ -47,7 +38,7 @@ void Conv::evaluate(Tensors in, Tensors out) const {
   const int64_t output_size = walk.output_size();
   const std::span<float> images = in[0].elements<float>();
   const std::span<float> weights = in[1].elements<float>();
-  const std::vector<float> bias = in.size() > 2 && in[2] ? in[2].to_vector<float>() : std::vector<float>(filters);
+  const std::vector<float> bias = is_given(in, 2) ? in[2].to_vector<float>() : std::vector<float>(filters);
   const std::span<float> result = out[0].elements<float>();
   for (int64_t position = 0; position < output_size; ++position) {
     walk.move_to(position);

@@ -6,6 +6,7 @@
 #include "ops/checks.hpp"
 #include "ops/element_type.hpp"
 #include "ops/map_elements.hpp"
+#include "ops/slices.hpp"
 
 namespace qfuse::ops {
 namespace {
@@ -20,51 +21,19 @@ Type broadcast_type(const Operands& in, int64_t first, int64_t last) {
   return type;
 }
 
-template <class T, class Function>
-void map_dense(Tensors in, Tensors out, const Function& function) {
-  const T* from = in[0].elements<T>().data();
-  for (T& result : out[0].elements<T>()) result = static_cast<T>(function(*from++));
-}
-
-template <class Function>
-void map_floats(Tensors in, Tensors out, const Function& function) {
-  in[0].dtype() == DType::f32 ? map_dense<float>(in, out, function) : map_dense<double>(in, out, function);
-}
-
-template <class Work>
-void with_number_type(DType dtype, const Work& work) {
-  with_type(dtype, [&]<class T>(T zero) {
-    if constexpr (!std::is_same_v<T, bool>) work(zero);
-  });
-}
-
 template <class Function>
 void map_numbers(Tensors in, Tensors out, const Function& function) {
-  with_number_type(in[0].dtype(), [&]<class T>(T) { map_dense<T>(in, out, function); });
+  with_number_type(in[0].dtype(), [&]<class T>(T) { map_elements<T, T>(out[0], function, in[0]); });
 }
 
 /// Combines the inputs from left to right.
 template <class Function>
 void fold(Tensors in, Tensors out, const Function& function) {
-  if (in.size() == 1) return copy_elements(in[0], Layout::dense(in[0].shape()), out[0], Layout::dense(in[0].shape()));
+  if (in.size() == 1) return copy_dense(in[0], out[0]);
   with_number_type(out[0].dtype(), [&]<class T>(T) {
     for (size_t i = 1; i < in.size(); ++i) map_elements<T, T, T>(out[0], function, i == 1 ? in[0] : out[0], in[i]);
   });
 }
-
-template <class Predicate>
-void compare(Tensors in, Tensors out, const Predicate& predicate) {
-  with_type(in[0].dtype(), [&]<class T>(T) { map_elements<bool, T, T>(out[0], predicate, in[0], in[1]); });
-}
-
-/// Signed overflow is undefined, so integers are computed as unsigned ones.
-template <class T>
-using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-
-template <class Operation>
-constexpr auto wrapping = []<class T>(T a, T b) {
-  return static_cast<T>(Operation{}(static_cast<Wrapping<T>>(a), static_cast<Wrapping<T>>(b)));
-};
 
 constexpr auto negate = []<class T>(T x) { return static_cast<T>(-static_cast<Wrapping<T>>(x)); };
 
@@ -75,6 +44,14 @@ constexpr auto divide = []<class T>(T a, T b) {
   }
   return static_cast<T>(a / b);
 };
+
+template <class T>
+T truncated_remainder(T a, T b) {
+  if constexpr (std::is_integral_v<T>)
+    return wrapping<std::minus<>>(a, wrapping<std::multiplies<>>(divide(a, b), b));
+  else
+    return std::fmod(a, b);
+}
 
 // A NaN in either place comes through.
 constexpr auto smaller = []<class T>(T a, T b) { return std::isnan(b) ? b : std::min(a, b); };
@@ -123,6 +100,9 @@ void Floor::evaluate(Tensors in, Tensors out) const {
 void Ceil::evaluate(Tensors in, Tensors out) const {
   map_floats(in, out, [](auto x) { return std::ceil(x); });
 }
+void Round::evaluate(Tensors in, Tensors out) const {
+  map_floats(in, out, [](auto x) { return std::nearbyint(x); });
+}
 void Reciprocal::evaluate(Tensors in, Tensors out) const {
   map_floats(in, out, [](auto x) { return 1 / x; });
 }
@@ -132,18 +112,21 @@ void HardSwish::evaluate(Tensors in, Tensors out) const {
 
 Type LeakyRelu::infer(const Operands& in) const { return floats(in, 0); }
 void LeakyRelu::evaluate(Tensors in, Tensors out) const {
-  map_floats(in, out, [&](auto x) { return x < 0 ? alpha * x : x; });
+  map_floats(in, out, [*this](auto x) { return x < 0 ? alpha * x : x; });
 }
 
 Type HardSigmoid::infer(const Operands& in) const { return floats(in, 0); }
 void HardSigmoid::evaluate(Tensors in, Tensors out) const {
-  map_floats(in, out, [&]<class T>(T x) { return hard_sigmoid<T>(x, alpha, beta); });
+  map_floats(in, out, [*this]<class T>(T x) { return hard_sigmoid<T>(x, alpha, beta); });
 }
 
 Type NumberFunction::infer(const Operands& in) const { return numbers(in, 0); }
 void Neg::evaluate(Tensors in, Tensors out) const { map_numbers(in, out, negate); }
 void Abs::evaluate(Tensors in, Tensors out) const {
   map_numbers(in, out, [](auto x) { return std::signbit(x) ? negate(x) : x; });
+}
+void Sign::evaluate(Tensors in, Tensors out) const {
+  map_numbers(in, out, []<class T>(T x) { return x > 0 ? T{1} : x < 0 ? static_cast<T>(-1) : x; });
 }
 void Relu::evaluate(Tensors in, Tensors out) const {
   map_numbers(in, out, []<class T>(T x) { return std::max(x, T{0}); });
@@ -165,6 +148,12 @@ void Add::evaluate(Tensors in, Tensors out) const { fold(in, out, wrapping<std::
 void Sub::evaluate(Tensors in, Tensors out) const { fold(in, out, wrapping<std::minus<>>); }
 void Mul::evaluate(Tensors in, Tensors out) const { fold(in, out, wrapping<std::multiplies<>>); }
 void Div::evaluate(Tensors in, Tensors out) const { fold(in, out, divide); }
+void Mod::evaluate(Tensors in, Tensors out) const {
+  fold(in, out, [truncates = fmod != 0]<class T>(T a, T b) {
+    const T rest = truncated_remainder(a, b);
+    return truncates || rest == 0 || (rest < 0) == (b < 0) ? rest : static_cast<T>(rest + b);
+  });
+}
 
 Type Pow::infer(const Operands& in) const {
   return in[0].with_shape(broadcast(numbers(in, 0).shape, numbers(in, 1).shape));
@@ -198,19 +187,19 @@ Type Clip::infer(const Operands& in) const {
 }
 void Clip::evaluate(Tensors in, Tensors out) const {
   with_number_type(in[0].dtype(), [&]<class T>(T) {
-    const T low = in.size() > 1 && in[1] ? in[1].elements<T>()[0] : std::numeric_limits<T>::lowest();
-    const T high = in.size() > 2 && in[2] ? in[2].elements<T>()[0] : std::numeric_limits<T>::max();
-    map_dense<T>(in, out, [=](T x) { return std::min(std::max(x, low), high); });
+    const T low = is_given(in, 1) ? in[1].elements<T>()[0] : std::numeric_limits<T>::lowest();
+    const T high = is_given(in, 2) ? in[2].elements<T>()[0] : std::numeric_limits<T>::max();
+    map_elements<T, T>(out[0], [=](T x) { return std::min(std::max(x, low), high); }, in[0]);
   });
 }
 
 Type Comparison::infer(const Operands& in) const { return {DType::boolean, broadcast_type(in, 0, 1).shape}; }
-void Equal::evaluate(Tensors in, Tensors out) const { compare(in, out, std::equal_to{}); }
-void Less::evaluate(Tensors in, Tensors out) const { compare(in, out, std::less{}); }
-void Greater::evaluate(Tensors in, Tensors out) const { compare(std::array{in[1], in[0]}, out, std::less{}); }
+void Equal::evaluate(Tensors in, Tensors out) const { compare(in[0], in[1], out[0], std::equal_to{}); }
+void Less::evaluate(Tensors in, Tensors out) const { compare(in[0], in[1], out[0], std::less{}); }
+void Greater::evaluate(Tensors in, Tensors out) const { compare(in[1], in[0], out[0], std::less{}); }
 
 Type Not::infer(const Operands& in) const { return of_dtype(in, 0, DType::boolean); }
-void Not::evaluate(Tensors in, Tensors out) const { map_dense<bool>(in, out, std::logical_not{}); }
+void Not::evaluate(Tensors in, Tensors out) const { map_elements<bool, bool>(out[0], std::logical_not{}, in[0]); }
 
 Type Where::infer(const Operands& in) const {
   const Type choices = broadcast_type(in, 1, 2);
@@ -229,10 +218,8 @@ Type Cast::infer(const Operands& in) const {
 }
 void Cast::evaluate(Tensors in, Tensors out) const {
   with_type(in[0].dtype(), [&]<class From>(From) {
-    const From* from = in[0].elements<From>().data();
-    with_type(out[0].dtype(), [&]<class To>(To) {
-      for (To& result : out[0].elements<To>()) result = convert<To>(*from++);
-    });
+    with_type(out[0].dtype(),
+              [&]<class To>(To) { map_elements<To, From>(out[0], [](From x) { return convert<To>(x); }, in[0]); });
   });
 }
 

@@ -56,6 +56,16 @@ struct Div : Arithmetic {
   void evaluate(Tensors in, Tensors out) const;
 };
 
+/// The remainder has the divisor's sign, or with `fmod` the dividend's.
+struct Mod : Arithmetic {
+  static constexpr std::string_view name = "Mod";
+  int64_t fmod = 0;
+
+  void fields(auto&& visit) { visit("fmod", fmod); }
+  std::optional<Dims> contents(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
 /// The exponent may have another type than the base.
 struct Pow {
   static constexpr std::string_view name = "Pow";
@@ -88,6 +98,11 @@ struct Neg : NumberFunction {
 
 struct Abs : NumberFunction {
   static constexpr std::string_view name = "Abs";
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+struct Sign : NumberFunction {
+  static constexpr std::string_view name = "Sign";
   void evaluate(Tensors in, Tensors out) const;
 };
 
@@ -138,6 +153,12 @@ struct Floor : FloatFunction {
 
 struct Ceil : FloatFunction {
   static constexpr std::string_view name = "Ceil";
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+/// Halves go to the even neighbour.
+struct Round : FloatFunction {
+  static constexpr std::string_view name = "Round";
   void evaluate(Tensors in, Tensors out) const;
 };
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "ops/element_type.hpp"
-#include "ops/elementwise.hpp"
+#include "ops/logic.hpp"
 
 namespace qfuse::ops {
 namespace {
@@ -82,6 +82,11 @@ std::optional<Dims> Div::contents(const Operands& in) const {
   return map_contents(in, [](const Dims& x) { return truncated_quotient(x[0], x[1]); });
 }
 
+std::optional<Dims> Mod::contents(const Operands& in) const {
+  if (fmod != 0) return map_contents(in, [](const Dims& x) { return x[0] - truncated_quotient(x[0], x[1]) * x[1]; });
+  return map_contents(in, [](const Dims& x) { return x[0] - floor_div(x[0], x[1]) * x[1]; });
+}
+
 std::optional<Dims> Neg::contents(const Operands& in) const {
   return map_contents(in, [](const Dims& x) { return x[0] * -1; });
 }
@@ -102,6 +107,26 @@ std::optional<Dims> Less::contents(const Operands& in) const {
 
 std::optional<Dims> Greater::contents(const Operands& in) const {
   return map_contents(in, [](const Dims& x) { return less(x[1], x[0]); });
+}
+
+std::optional<Dims> LessOrEqual::contents(const Operands& in) const {
+  return map_contents(in, [](const Dims& x) { return 1 - less(x[1], x[0]); });
+}
+
+std::optional<Dims> GreaterOrEqual::contents(const Operands& in) const {
+  return map_contents(in, [](const Dims& x) { return 1 - less(x[0], x[1]); });
+}
+
+std::optional<Dims> And::contents(const Operands& in) const {
+  return map_contents(in, [](const Dims& x) { return x[0] * x[1]; });
+}
+
+std::optional<Dims> Or::contents(const Operands& in) const {
+  return map_contents(in, [](const Dims& x) { return x[0] + x[1] - x[0] * x[1]; });
+}
+
+std::optional<Dims> Xor::contents(const Operands& in) const {
+  return map_contents(in, [](const Dims& x) { return x[0] + x[1] - 2 * x[0] * x[1]; });
 }
 
 std::optional<Dims> Not::contents(const Operands& in) const {

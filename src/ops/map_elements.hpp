@@ -3,43 +3,58 @@
 #include <utility>
 
 #include "base/strided.hpp"
+#include "graph/op.hpp"
 
 namespace qfuse::ops {
 
-/// The rows of an output and of up to three inputs that broadcast to it. No template, so that each use of
-/// `map_elements` compiles to one small loop.
-class BroadcastRows {
- public:
-  using Offsets = StridedLoop<4>::Offsets;  // The output's comes first.
-
-  BroadcastRows(const Shape& output, std::initializer_list<const Tensor*> inputs);
-  ~BroadcastRows();
-
-  int64_t count() const { return count_; }
-  int64_t width() const { return columns_.size; }
-  const Offsets& strides() const { return columns_.strides; }
-  Offsets start(int64_t row) const;
-
- private:
-  StridedLoop<4> rows_;
-  StridedLoop<4>::Axis columns_;
-  int64_t count_;
-};
+namespace detail {
+using MapRun = void (*)(const void* function, void* output, const void* const* inputs, int64_t count);
+/// Calls `run` on dense runs of the output and of up to three inputs, which it spells out where they broadcast. So each
+/// use of `map_elements` compiles to one small loop, which vectorises.
+void map_runs(const Tensor& output, std::initializer_list<const Tensor*> inputs, MapRun run, const void* function);
+}  // namespace detail
 
 /// Sets each element of `output` to `function` of the inputs' elements, which broadcast to it and have the types In.
 template <class Out, class... In, class Function>
 void map_elements(const Tensor& output, const Function& function, const std::same_as<Tensor> auto&... inputs) {
-  const BroadcastRows rows(output.shape(), {&inputs...});
-  const int64_t width = rows.width();
-  const BroadcastRows::Offsets strides = rows.strides();
-  [&]<size_t... I>(std::index_sequence<I...>, Out* result, const In*... elements) {
-    for (int64_t row = 0; row < rows.count(); ++row) {
-      const BroadcastRows::Offsets start = rows.start(row);
-      for (int64_t column = 0; column < width; ++column)
-        result[start[0] + column] = static_cast<Out>(function(elements[start[I + 1] + column * strides[I + 1]]...));
-    }
-  }(std::index_sequence_for<In...>{}, output.elements<Out>().data(), inputs.template elements<In>().data()...);
+  output.elements<Out>(), (inputs.template elements<In>(), ...);  // Refuses other types.
+  const auto run = [](const void* erased, void* to, const void* const* from, int64_t count) {
+    [&]<size_t... I>(std::index_sequence<I...>) {
+      [count](Function map, Out* result, const In*... elements) {
+        for (int64_t i = 0; i < count; ++i) result[i] = static_cast<Out>(map(elements[i]...));
+      }(*static_cast<const Function*>(erased), static_cast<Out*>(to), static_cast<const In*>(from[I])...);
+    }(std::index_sequence_for<In...>{});
+  };
+  detail::map_runs(output, {&inputs...}, run, &function);
 }
+
+/// Maps an operator's first input, of float32 or float64, to its output.
+template <class Function>
+void map_floats(Tensors in, Tensors out, const Function& function) {
+  if (in[0].dtype() == DType::f32) return map_elements<float, float>(out[0], function, in[0]);
+  map_elements<double, double>(out[0], function, in[0]);
+}
+
+template <class Work>
+void with_number_type(DType dtype, const Work& work) {
+  with_type(dtype, [&]<class T>(T zero) {
+    if constexpr (!std::is_same_v<T, bool>) work(zero);
+  });
+}
+
+template <class Predicate>
+void compare(const Tensor& a, const Tensor& b, const Tensor& output, const Predicate& predicate) {
+  with_type(a.dtype(), [&]<class T>(T) { map_elements<bool, T, T>(output, predicate, a, b); });
+}
+
+/// Signed overflow is undefined, so integers are computed as unsigned ones.
+template <class T>
+using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+
+template <class Operation>
+inline constexpr auto wrapping = []<class T>(T a, T b) {
+  return static_cast<T>(Operation{}(static_cast<Wrapping<T>>(a), static_cast<Wrapping<T>>(b)));
+};
 
 /// A list as a tensor that broadcasts along `axis` of `whole`. A single element broadcasts along every axis.
 Tensor along_axis(const Tensor& list, const Tensor& whole, int64_t axis);

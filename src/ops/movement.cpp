@@ -5,6 +5,7 @@
 
 #include "base/strided.hpp"
 #include "ops/checks.hpp"
+#include "ops/slices.hpp"
 
 namespace qfuse::ops {
 namespace {
@@ -21,11 +22,6 @@ void for_each_part(const Tensor& whole, int64_t axis, Tensors parts, const Visit
     visit(part, layout.sliced(axis, start, part.shape()[axis]));
     start += part.shape()[axis];
   }
-}
-
-int64_t checked_index(int64_t index, int64_t size) {
-  require(index >= -size && index < size, "index {} is out of range for a size of {}", index, size);
-  return index < 0 ? index + size : index;
 }
 
 struct Padding {
@@ -113,18 +109,10 @@ std::optional<Dims> Gather::contents(const Operands& in) const {
 }
 
 void Gather::evaluate(Tensors in, Tensors out) const {
-  const int64_t along = normalize_axis(axis, in[0].rank());
+  const Lines lines(in[0].shape(), axis);
   std::vector<int64_t> indices = in[1].to_vector<int64_t>();
-  for (int64_t& index : indices) index = checked_index(index, in[0].shape()[along]);
-  if (out[0].size() == 0) return;
-  Shape shape = in[0].shape();
-  const Layout from = Layout::dense(shape);
-  shape[along] = std::ssize(indices);
-  const int64_t element_size = size_of(in[0].dtype());
-  const StridedCopy copy_slice(from.sliced(along, 0, 1), Layout::dense(shape).sliced(along, 0, 1), element_size);
-  const int64_t step = from.strides[along] * element_size;
-  for (int64_t i = 0; i < std::ssize(indices); ++i)
-    copy_slice(in[0].data() + indices[i] * step, out[0].data() + i * step);
+  for (int64_t& index : indices) index = checked_index(index, lines.length);
+  gather_slices(in[0], lines.planes, lines.width, indices, out[0]);
 }
 
 std::vector<Type> Split::infer(const Operands& in) const {
@@ -173,13 +161,10 @@ void Pad::evaluate(Tensors in, Tensors out) const {
   const Tensor& output = out[0];
   if (output.size() == 0) return;
   const int64_t rank = output.rank();
-  const auto axes = in.size() > 3 && in[3] ? normalize_axes(in[3].to_vector<int64_t>(), rank) : row_major(rank);
+  const auto axes = is_given(in, 3) ? normalize_axes(in[3].to_vector<int64_t>(), rank) : row_major(rank);
   const std::vector<Padding> paddings = padding_of(to_dims(in[1].to_vector<int64_t>()), axes, rank);
   const Layout whole = Layout::dense(output.shape());
-  if (mode == "constant") {
-    const Tensor value = in.size() > 2 && in[2] ? in[2] : Tensor::zeros(output.dtype(), {});
-    copy_elements(value, Layout::dense({}).broadcast_to(whole.shape), output, whole);
-  }
+  if (mode == "constant") fill(output, is_given(in, 2) ? in[2] : Tensor::zeros(output.dtype(), {}));
 
   Layout kept = Layout::dense(in[0].shape());
   Layout filled = whole;

@@ -1,18 +1,15 @@
 #include "ops/normalization.hpp"
 
 #include <cmath>
+#include <numeric>
 
+#include "base/thread_budget.hpp"
 #include "ops/checks.hpp"
 #include "ops/map_elements.hpp"
+#include "ops/slices.hpp"
 
 namespace qfuse::ops {
 namespace {
-
-const Type& with_channels(const Operands& in) {
-  const Type& data = of_dtype(in, 0, DType::f32);
-  require(data.rank() >= 2, "the input must have batch and channels, but is {}", data);
-  return data;
-}
 
 const Type& with_axis(const Operands& in, int64_t axis) {
   normalize_axis(axis, in[0].rank());
@@ -23,17 +20,51 @@ const Type& with_axis(const Operands& in, int64_t axis) {
 template <class Transform>
 void transform_lines(const Tensor& input, const Tensor& output, int64_t axis, const Transform& transform) {
   if (input.size() == 0) return;
-  axis = normalize_axis(axis, input.rank());
-  const Layout layout = Layout::dense(input.shape());
-  const int64_t stride = layout.strides[axis];
+  const Lines lines(input.shape(), axis);
   const std::span<float> from = input.elements<float>();
   const std::span<float> to = output.elements<float>();
-  std::vector<double> line(layout.shape[axis]);
-  StridedLoop<1>({layout.sliced(axis, 0, 1)}).for_each([&](const auto& start) {
-    for (int64_t i = 0; i < std::ssize(line); ++i) line[i] = from[start[0] + i * stride];
-    transform(line);
-    for (int64_t i = 0; i < std::ssize(line); ++i) to[start[0] + i * stride] = static_cast<float>(line[i]);
+  share_out(lines.count(), lines.length, [&](Range share) {
+    std::vector<double> line(lines.length);
+    for (int64_t index = share.begin; index < share.end; ++index) {
+      const int64_t start = lines.start(index);
+      for (int64_t i = 0; i < lines.length; ++i) line[i] = from[start + i * lines.width];
+      transform(line);
+      for (int64_t i = 0; i < lines.length; ++i) to[start + i * lines.width] = static_cast<float>(line[i]);
+    }
   });
+}
+
+/// Gives each of the input's equal, dense groups a mean of 0 and a variance of 1. It has one for each element of
+/// `means`.
+void standardize(const Tensor& input, float epsilon, const Tensor& output, const Tensor& means, const Tensor& factors) {
+  if (means.size() == 0) return;
+  const int64_t width = input.size() / means.size();
+  share_out(means.size(), width, [&](Range share) {
+    for (int64_t index = share.begin; index < share.end; ++index) {
+      const std::span<const float> group = input.elements<float>().subspan(index * width, width);
+      const auto average = [&](const auto& term) {
+        return std::transform_reduce(group.begin(), group.end(), 0.0, std::plus{}, term) / static_cast<double>(width);
+      };
+      const double mean = average([](double x) { return x; });
+      const double factor = 1 / std::sqrt(average([=](double x) { return (x - mean) * (x - mean); }) + epsilon);
+      std::ranges::transform(group, output.elements<float>().begin() + index * width,
+                             [=](double x) { return static_cast<float>((x - mean) * factor); });
+      means.elements<float>()[index] = static_cast<float>(mean);
+      factors.elements<float>()[index] = static_cast<float>(factor);
+    }
+  });
+}
+
+void scale_and_shift(const Tensor& input, const Tensor& scales, const Tensor& biases, const Tensor& output) {
+  map_elements<float, float, float, float>(
+      output, [](float x, float scale, float bias) { return x * scale + bias; }, input, scales, biases);
+}
+
+const Type& with_scale_and_bias(const Operands& in) {
+  const Type& data = with_channels(in);
+  require_per_channel(in, 1, data.shape[1], "the scale");
+  require_per_channel(in, 2, data.shape[1], "the bias");
+  return data;
 }
 
 void log_softmax(std::vector<double>& line) {
@@ -60,10 +91,46 @@ void BatchNormalization::evaluate(Tensors in, Tensors out) const {
   const Tensor factor(DType::f32, in[1].shape());
   map_elements<float, float, float>(
       factor, [&](float scale, float variance) { return scale / std::sqrt(variance + epsilon); }, in[1], in[4]);
-  map_elements<float, float, float>(out[0], std::minus{}, in[0], per_channel(in[3]));
-  map_elements<float, float, float, float>(
-      out[0], [](float x, float scale, float bias) { return x * scale + bias; }, out[0], per_channel(factor),
-      per_channel(in[2]));
+  const Tensor centred(DType::f32, in[0].shape());
+  map_elements<float, float, float>(centred, std::minus{}, in[0], per_channel(in[3]));
+  scale_and_shift(centred, per_channel(factor), per_channel(in[2]), out[0]);
+}
+
+std::vector<Type> LayerNormalization::infer(const Operands& in) const {
+  require(stash_type == 1, "stash_type other than float32 is not supported");
+  const Type& data = of_dtype(in, 0, DType::f32);
+  require_broadcasts_to(of_dtype(in, 1, DType::f32), data.shape, "the scale");
+  if (in.has(2)) require_broadcasts_to(of_dtype(in, 2, DType::f32), data.shape, "the bias");
+  Type statistics = data;
+  std::fill(statistics.shape.begin() + normalize_axis(axis, data.rank()), statistics.shape.end(), 1);
+  return {data, statistics, statistics};
+}
+
+void LayerNormalization::evaluate(Tensors in, Tensors out) const {
+  const Tensor standard(DType::f32, in[0].shape());
+  standardize(in[0], epsilon, standard, out[1], out[2]);
+  scale_and_shift(standard, in[1], is_given(in, 2) ? in[2] : Tensor::scalar(0.0F), out[0]);
+}
+
+Type GroupNormalization::infer(const Operands& in) const {
+  const Type& data = with_scale_and_bias(in);
+  require(num_groups > 0 && (!data.shape[1].is_constant() || data.shape[1].value() % num_groups == 0),
+          "{} channels cannot be divided into {} groups", data.shape[1], num_groups);
+  return data;
+}
+
+void GroupNormalization::evaluate(Tensors in, Tensors out) const {
+  if (out[0].size() == 0) return;
+  const Shape groups{in[0].shape()[0], num_groups};
+  const Tensor standard(DType::f32, in[0].shape());
+  standardize(in[0], epsilon, standard, {DType::f32, groups}, {DType::f32, groups});
+  scale_and_shift(standard, along_axis(in[1], in[0], 1), along_axis(in[2], in[0], 1), out[0]);
+}
+
+Type InstanceNormalization::infer(const Operands& in) const { return with_scale_and_bias(in); }
+
+void InstanceNormalization::evaluate(Tensors in, Tensors out) const {
+  GroupNormalization{epsilon, in[0].shape()[1]}.evaluate(in, out);
 }
 
 Type Softmax::infer(const Operands& in) const { return with_axis(in, axis); }

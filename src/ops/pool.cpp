@@ -1,7 +1,9 @@
 #include "ops/pool.hpp"
 
+#include <cmath>
 #include <limits>
 
+#include "base/thread_budget.hpp"
 #include "ops/checks.hpp"
 #include "ops/reduce.hpp"
 #include "ops/window_walk.hpp"
@@ -24,16 +26,19 @@ Type pooled_type(const Type& image, const Window& window, int64_t ceil_mode) {
 template <class T, class Pool>
 void pool_windows(const Tensor& input, const Tensor& output, const Window& window, int64_t ceil_mode,
                   const Pool& pool) {
-  WindowWalk walk(window.axes(input.shape(), *window.kernel_shape, ceil_mode != 0));
-  const int64_t input_size = walk.input_size();
-  const int64_t output_size = walk.output_size();
+  const WindowWalk start(window.axes(input.shape(), *window.kernel_shape, ceil_mode != 0));
+  const int64_t input_size = start.input_size();
+  const int64_t output_size = start.output_size();
   const std::span<T> channels = input.elements<T>();
   const std::span<T> result = output.elements<T>();
-  for (int64_t position = 0; position < output_size; ++position) {
-    walk.move_to(position);
-    for (int64_t channel = 0; channel < output.size() / output_size; ++channel)
-      result[channel * output_size + position] = pool(&channels[channel * input_size], walk);
-  }
+  share_out(output_size, input.size() / output_size, [&](Range positions) {
+    WindowWalk walk = start;
+    for (int64_t position = positions.begin; position < positions.end; ++position) {
+      walk.move_to(position);
+      for (int64_t channel = 0; channel < output.size() / output_size; ++channel)
+        result[channel * output_size + position] = pool(&channels[channel * input_size], walk);
+    }
+  });
 }
 
 template <class T>
@@ -71,6 +76,20 @@ void AveragePool::evaluate(Tensors in, Tensors out) const {
     for (const WindowWalk::Tap& tap : walk.taps()) sum += channel[tap.input];
     const double count = count_include_pad ? walk.padded_tap_count() : static_cast<double>(walk.taps().size());
     return static_cast<float>(sum / std::max(count, 1.0));
+  });
+}
+
+Type LpPool::infer(const Operands& in) const {
+  require(p > 0, "p cannot be {}", p);
+  return pooled_type(of_dtype(in, 0, DType::f32), window, ceil_mode);
+}
+
+void LpPool::evaluate(Tensors in, Tensors out) const {
+  const auto power = static_cast<double>(p);
+  pool_windows<float>(in[0], out[0], window, ceil_mode, [&](const float* channel, const WindowWalk& walk) {
+    double sum = 0;
+    for (const WindowWalk::Tap& tap : walk.taps()) sum += std::pow(std::abs(channel[tap.input]), power);
+    return static_cast<float>(std::pow(sum, 1 / power));
   });
 }
 

@@ -36,6 +36,22 @@ struct AveragePool {
   void evaluate(Tensors in, Tensors out) const;
 };
 
+/// The p-norm of each window.
+struct LpPool {
+  static constexpr std::string_view name = "LpPool";
+  Window window{};
+  int64_t ceil_mode = 0;
+  int64_t p = 2;
+
+  void fields(auto&& visit) {
+    window.fields(visit);
+    visit("ceil_mode", ceil_mode);
+    visit("p", p);
+  }
+  Type infer(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
 struct GlobalPool {
   Type infer(const Operands& in) const;
 };

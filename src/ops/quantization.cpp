@@ -25,7 +25,7 @@ void check_scale_and_zero_point(const Operands& in, DType stored, int64_t axis, 
 /// Maps `function(element, scale, zero point)` over the first input.
 template <class Out, class In, class Stored, class Function>
 void map_with_parameters(Tensors in, const Tensor& output, int64_t axis, const Function& function) {
-  const Tensor zero_point = in.size() > 2 && in[2] ? in[2] : Tensor::scalar(Stored{0});
+  const Tensor zero_point = is_given(in, 2) ? in[2] : Tensor::scalar(Stored{0});
   map_elements<Out, In, float, Stored>(output, function, in[0], along_axis(in[1], in[0], axis),
                                        along_axis(zero_point, in[0], axis));
 }
@@ -69,6 +69,22 @@ Type DequantizeLinear::infer(const Operands& in) const {
 void DequantizeLinear::evaluate(Tensors in, Tensors out) const {
   if (in[0].dtype() == DType::i32) return dequantize<int32_t>(in, out[0], axis);
   (in[0].dtype() == DType::u8 ? dequantize<uint8_t> : dequantize<int8_t>)(in, out[0], axis);
+}
+
+std::vector<Type> DynamicQuantizeLinear::infer(const Operands& in) const {
+  return {{DType::u8, of_dtype(in, 0, DType::f32).shape}, {DType::f32, {}}, {DType::u8, {}}};
+}
+
+void DynamicQuantizeLinear::evaluate(Tensors in, Tensors out) const {
+  float low = 0;
+  float high = 0;
+  for (const float x : in[0].elements<float>()) {
+    low = std::min(low, x);
+    high = std::max(high, x);
+  }
+  const float scale = out[1].elements<float>()[0] = high == low ? 1 : (high - low) / 255;
+  quantize<uint8_t>(std::array{Tensor::scalar(-low), Tensor::scalar(scale)}, out[2], 0);
+  quantize<uint8_t>(std::array{in[0], out[1], out[2]}, out[0], 0);
 }
 
 }  // namespace qfuse::ops

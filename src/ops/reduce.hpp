@@ -16,6 +16,7 @@ struct Reduce {
     visit("noop_with_empty_axes", noop_with_empty_axes);
   }
   Type infer(const Operands& in) const;
+  std::optional<Dims> contents(const Operands& in) const;
   void evaluate(Tensors in, Tensors out) const;
 };
 
@@ -32,11 +33,27 @@ struct Max {
 struct Min {
   static constexpr std::string_view name = "ReduceMin";
 };
+struct Prod {
+  static constexpr std::string_view name = "ReduceProd";
+};
+struct L1 {
+  static constexpr std::string_view name = "ReduceL1";
+};
+struct L2 {
+  static constexpr std::string_view name = "ReduceL2";
+};
+struct SumSquare {
+  static constexpr std::string_view name = "ReduceSumSquare";
+};
 }  // namespace reduction
 
 using ReduceMean = Reduce<reduction::Mean>;
 using ReduceSum = Reduce<reduction::Sum>;
 using ReduceMax = Reduce<reduction::Max>;
 using ReduceMin = Reduce<reduction::Min>;
+using ReduceProd = Reduce<reduction::Prod>;
+using ReduceL1 = Reduce<reduction::L1>;
+using ReduceL2 = Reduce<reduction::L2>;
+using ReduceSumSquare = Reduce<reduction::SumSquare>;
 
 }  // namespace qfuse::ops

@@ -1,16 +1,27 @@
 #include "ops/registry.hpp"
 
+#include "ops/activations.hpp"
 #include "ops/control.hpp"
 #include "ops/conv.hpp"
+#include "ops/conv_transpose.hpp"
+#include "ops/detection.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/indexing.hpp"
+#include "ops/logic.hpp"
 #include "ops/matmul.hpp"
 #include "ops/movement.hpp"
 #include "ops/normalization.hpp"
 #include "ops/pool.hpp"
 #include "ops/quantization.hpp"
+#include "ops/ranking.hpp"
+#include "ops/rearrange.hpp"
+#include "ops/recurrent.hpp"
 #include "ops/reduce.hpp"
 #include "ops/resize.hpp"
+#include "ops/roi.hpp"
+#include "ops/series.hpp"
 #include "ops/shape.hpp"
+#include "ops/trigonometry.hpp"
 
 namespace qfuse::ops {
 namespace {
@@ -67,13 +78,17 @@ struct Entry {
 template <class... T>
 constexpr std::array<Entry, sizeof...(T)> entries_for{Entry{T::name, &typeid(T), make<T>}...};
 
-constexpr const auto& entries =
-    entries_for<Abs, Add, AveragePool, BatchNormalization, Cast, Ceil, Clip, Concat, ConstantOfShape, Conv,
-                DequantizeLinear, Div, Equal, Erf, Exp, Expand, Flatten, Floor, Gather, Gemm, GlobalAveragePool,
-                GlobalMaxPool, Greater, HardSigmoid, HardSwish, Identity, If, LRN, LeakyRelu, Less, Log, LogSoftmax,
-                MatMul, Max, MaxPool, Min, Mul, Neg, Not, PRelu, Pad, Pow, QuantizeLinear, Reciprocal, ReduceMax,
-                ReduceMean, ReduceMin, ReduceSum, Relu, Reshape, Resize, ShapeOf, Sigmoid, Size, Slice, Softmax, Split,
-                Sqrt, Squeeze, Sub, Sum, Tanh, Transpose, Unsqueeze, Where>;
+constexpr const auto& entries = entries_for<
+    Abs, Acos, Acosh, Add, And, ArgMax, ArgMin, Asin, Asinh, Atan, Atanh, AveragePool, BatchNormalization, Cast, Ceil,
+    Clip, Concat, ConstantOfShape, Conv, ConvTranspose, Cos, Cosh, CumSum, DepthToSpace, DequantizeLinear, Div,
+    DynamicQuantizeLinear, Elu, Equal, Erf, Exp, Expand, Flatten, Floor, GRU, Gather, GatherElements, GatherND, Gelu,
+    Gemm, GlobalAveragePool, GlobalMaxPool, Greater, GreaterOrEqual, GroupNormalization, HardSigmoid, HardSwish,
+    Identity, If, InstanceNormalization, IsInf, IsNaN, LRN, LSTM, LayerNormalization, LeakyRelu, Less, LessOrEqual, Log,
+    LogSoftmax, LpPool, MatMul, Max, MaxPool, MaxRoiPool, Min, Mish, Mod, Mul, Neg, NonMaxSuppression, NonZero, Not,
+    OneHot, Or, PRelu, Pad, Pow, QuantizeLinear, RNN, RangeOf, Reciprocal, ReduceL1, ReduceL2, ReduceMax, ReduceMean,
+    ReduceMin, ReduceProd, ReduceSum, ReduceSumSquare, Relu, Reshape, Resize, ReverseSequence, RoiAlign, Round,
+    ScatterElements, ScatterND, Selu, ShapeOf, Sigmoid, Sign, Sin, Sinh, Size, Slice, Softmax, Softplus, Softsign,
+    SpaceToDepth, Split, Sqrt, Squeeze, Sub, Sum, Tan, Tanh, Tile, TopK, Transpose, Unsqueeze, Where, Xor>;
 
 const Entry* find_entry(std::string_view name) {
   const auto* entry = std::ranges::find(entries, name, &Entry::name);

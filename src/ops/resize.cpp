@@ -6,6 +6,10 @@
 #include <numeric>
 #include <utility>
 
+#include "base/thread_budget.hpp"
+#include "ops/checks.hpp"
+#include "ops/slices.hpp"
+
 namespace qfuse::ops {
 namespace {
 
@@ -13,16 +17,11 @@ constexpr int64_t region_input = 1;
 constexpr int64_t scales_input = 2;
 constexpr int64_t sizes_input = 3;
 
-void require_one_of(std::string_view attribute, std::string_view value, std::initializer_list<std::string_view> known) {
-  if (std::ranges::find(known, value) == known.end())
-    fail("{} must be one of {}, not '{}'", attribute, join(known), value);
-}
-
 bool crops(const Resize& op) { return op.coordinate_transformation_mode == "tf_crop_and_resize"; }
 
 /// Exporters pass an empty tensor for an input that they leave out.
-bool is_given(const Operands& in, int64_t index) { return in.has(index) && product(in[index].shape) != 0; }
-bool is_given(Tensors in, int64_t index) { return index < std::ssize(in) && in[index] && in[index].size() > 0; }
+bool is_filled(const Operands& in, int64_t index) { return in.has(index) && product(in[index].shape) != 0; }
+bool is_filled(Tensors in, int64_t index) { return is_given(in, index) && in[index].size() > 0; }
 
 std::vector<int64_t> resized_axes(const Resize& op, int64_t rank) {
   std::vector<int64_t> axes = op.axes.value_or(row_major(rank));
@@ -58,7 +57,7 @@ Dims output_sizes(const Resize& op, const Operands& in, const std::vector<int64_
   const Dims& input = in[0].shape;
   Dims sizes(axes.size());
   std::ranges::generate(sizes, Dim::unknown);
-  if (is_given(in, scales_input)) {
+  if (is_filled(in, scales_input)) {
     if (const Tensor& constant = in.fact(scales_input).constant) {
       const std::span<const float> scales = constant.elements<float>();
       for (size_t i = 0; i < axes.size(); ++i) sizes[i] = scaled_size(input[axes[i]], scales[i]);
@@ -152,6 +151,35 @@ void with_element_type(DType dtype, const Work& work) {
   work(float{});
 }
 
+void sum_along(const Tensor& input, int64_t axis, std::span<const ResizeTaps> taps, float outside,
+               const Tensor& output) {
+  const Lines lines(input.shape(), axis);
+  const int64_t width = lines.width;
+  const int64_t count = std::ssize(taps);
+  share_out(lines.planes * count, width, [&](Range rows) {
+    with_element_type(input.dtype(), [&]<class T>(T) {
+      const T* plane = input.elements<T>().data() + rows.begin / count * lines.length * width;
+      float* row = output.elements<float>().data() + rows.begin * width;
+      for (int64_t left = rows.size(), index = rows.begin % count; left > 0; --left, row += width) {
+        if (taps[index].weights.empty())
+          std::fill_n(row, width, outside);
+        else
+          sum_rows(plane + taps[index].first * width, width, taps[index].weights, row);
+        if (++index < count) continue;
+        index = 0;
+        plane += lines.length * width;
+      }
+    });
+  });
+}
+
+void pick_along(const Tensor& input, int64_t axis, std::span<const ResizeTaps> taps, const Tensor& output) {
+  std::vector<int64_t> picks(taps.size());
+  std::ranges::transform(taps, picks.begin(), &ResizeTaps::first);
+  const Lines lines(input.shape(), axis);
+  gather_slices(input, lines.planes, lines.width, picks, output);
+}
+
 template <class T>
 T saturate(float value) {
   if constexpr (std::is_same_v<T, float>) return value;
@@ -170,12 +198,12 @@ Type Resize::infer(const Operands& in) const {
                   "tf_half_pixel_for_nn", "tf_crop_and_resize"});
   const Type& x = in[0];
   require(x.dtype == DType::f32 || is_8_bit_integer(x.dtype), "it takes float32, int8 or uint8, not {}", x.dtype);
-  require(is_given(in, scales_input) != is_given(in, sizes_input), "it takes either scales or sizes");
+  require(is_filled(in, scales_input) != is_filled(in, sizes_input), "it takes either scales or sizes");
 
   const std::vector<int64_t> resized = resized_axes(*this, x.rank());
-  const Type& target = in[is_given(in, scales_input) ? scales_input : sizes_input];
+  const Type& target = in[is_filled(in, scales_input) ? scales_input : sizes_input];
   require(target.shape == Dims{std::ssize(resized)}, "it needs {} scales or sizes, not {}", resized.size(), target);
-  if (crops(*this) && is_given(in, region_input))
+  if (crops(*this) && is_filled(in, region_input))
     require(in[region_input].shape == Dims{2 * std::ssize(resized)}, "its region needs {} numbers, not {}",
             2 * resized.size(), in[region_input]);
 
@@ -191,25 +219,37 @@ Type Resize::infer(const Operands& in) const {
 void Resize::evaluate(Tensors in, Tensors out) const {
   if (out[0].size() == 0) return;
   const std::vector<int64_t> resized = resized_axes(*this, in[0].rank());
-  Tensor result = in[0];
+  std::vector<std::pair<int64_t, ResizeAxis>> passes;
   for (size_t i = 0; i < resized.size(); ++i) {
     ResizeAxis axis{in[0].shape()[resized[i]], out[0].shape()[resized[i]]};
-    if (is_given(in, scales_input))
+    if (is_filled(in, scales_input))
       axis.scale = in[scales_input].elements<float>()[i];
     else if (keep_aspect_ratio_policy != "stretch")
       axis.scale = common_scale(*this, in[0].shape(), resized, in[sizes_input].to_vector<int64_t>());
-    if (crops(*this) && is_given(in, region_input)) {
+    if (crops(*this) && is_filled(in, region_input)) {
       const std::vector<float> region = in[region_input].to_vector<float>();
       axis.start = region[i];
       axis.end = region[resized.size() + i];
     }
-    if (axis.scale != 1 || axis.start != 0 || axis.end != 1)
-      result = resample(result, resized[i], taps(axis, {0, axis.output}));
+    if (axis.scale != 1 || axis.start != 0 || axis.end != 1) passes.emplace_back(resized[i], axis);
   }
-  if (result.dtype() == out[0].dtype()) {
-    std::copy_n(result.data(), result.byte_size(), out[0].data());
-    return;
+  if (passes.empty()) return copy_dense(in[0], out[0]);
+  // The innermost axis has the slowest loop, so it runs on the smaller of the two images.
+  std::ranges::sort(passes, {}, &decltype(passes)::value_type::first);
+  if (out[0].size() > in[0].size()) std::ranges::reverse(passes);
+
+  const bool only_picks = mode == "nearest" && !crops(*this);
+  const DType dtype = only_picks ? in[0].dtype() : DType::f32;
+  Tensor result = in[0];
+  for (const auto& [index, axis] : passes) {
+    Shape shape = result.shape();
+    shape[index] = axis.output;
+    const bool is_last = index == passes.back().first && dtype == out[0].dtype();
+    const Tensor from = std::exchange(result, is_last ? out[0] : Tensor(dtype, shape));
+    const std::vector<ResizeTaps> all = taps(axis, {0, axis.output});
+    only_picks ? pick_along(from, index, all, result) : sum_along(from, index, all, extrapolation_value, result);
   }
+  if (dtype == out[0].dtype()) return;
   with_element_type(out[0].dtype(), [&]<class T>(T) {
     std::ranges::transform(result.elements<float>(), out[0].elements<T>().begin(), saturate<T>);
   });
@@ -231,23 +271,9 @@ std::vector<ResizeTaps> Resize::taps(const ResizeAxis& axis, Range positions) co
 
 Tensor Resize::resample(const Tensor& input, int64_t axis, std::span<const ResizeTaps> taps) const {
   Shape shape = input.shape();
-  const int64_t planes = element_count(std::span(shape).first(axis));
-  const int64_t width = element_count(std::span(shape).subspan(axis + 1));
-  const int64_t rows = std::exchange(shape[axis], std::ssize(taps));
+  shape[axis] = std::ssize(taps);
   Tensor output(DType::f32, std::move(shape));
-  with_element_type(input.dtype(), [&]<class T>(T) {
-    const T* plane = input.elements<T>().data();
-    float* row = output.elements<float>().data();
-    for (int64_t index = 0; index < planes; ++index, plane += rows * width) {
-      for (const ResizeTaps& tap : taps) {
-        if (tap.weights.empty())
-          std::fill_n(row, width, extrapolation_value);
-        else
-          sum_rows(plane + tap.first * width, width, tap.weights, row);
-        row += width;
-      }
-    }
-  });
+  sum_along(input, axis, taps, extrapolation_value, output);
   return output;
 }
 

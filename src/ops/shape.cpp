@@ -2,8 +2,9 @@
 
 #include <limits>
 
-#include "base/strided.hpp"
+#include "base/arithmetic.hpp"
 #include "ops/checks.hpp"
+#include "ops/slices.hpp"
 
 namespace qfuse::ops {
 namespace {
@@ -211,8 +212,6 @@ std::optional<Dims> ConstantOfShape::contents(const Operands& in) const {
   return Dims(count.value(), element->front());
 }
 
-void ConstantOfShape::evaluate(Tensors, Tensors out) const {
-  copy_elements(value, Layout::dense({}).broadcast_to(out[0].shape()), out[0], Layout::dense(out[0].shape()));
-}
+void ConstantOfShape::evaluate(Tensors, Tensors out) const { fill(out[0], value); }
 
 }  // namespace qfuse::ops

@@ -17,9 +17,9 @@ Value* optional_input(const NodeDraft& node, size_t index) {
   return index < node.inputs.size() ? node.inputs[index] : nullptr;
 }
 
-Value* add_helper(NodeDraft& node, Op op, Value* input) {
+Value* add_helper(NodeDraft& node, Op op, std::vector<Value*> inputs) {
   std::string name = std::format("{}/{}", node.name, op.name());
-  Node& helper = node.graph.add_node(std::move(op), {input}, std::move(name));
+  Node& helper = node.graph.add_node(std::move(op), std::move(inputs), std::move(name));
   helper.origins = {node.name};
   return helper.output();
 }
@@ -88,9 +88,9 @@ void softmax_over_one_axis(NodeDraft& node) {
   const bool is_one_axis = product(std::span(type.shape).subspan(axis + 1)) == 1;
   node.attributes.push_back({"axis", is_one_axis ? axis : 1});
   if (is_one_axis) return;
-  Value* rows = add_helper(node, ops::Flatten{axis}, node.inputs[0]);
-  Value* normalized = add_helper(node, ops::make_op(node.op_type, node.attributes), rows);
-  node.inputs = {normalized, add_helper(node, ops::ShapeOf{}, node.inputs[0])};
+  Value* rows = add_helper(node, ops::Flatten{axis}, {node.inputs[0]});
+  Value* normalized = add_helper(node, ops::make_op(node.op_type, node.attributes), {rows});
+  node.inputs = {normalized, add_helper(node, ops::ShapeOf{}, {node.inputs[0]})};
   node.op_type = "Reshape";
   node.attributes.clear();
 }
@@ -110,6 +110,37 @@ void dropout_to_identity(NodeDraft& node) {
   node.op_type = "Identity";
   node.inputs.resize(1);
   node.attributes.clear();
+}
+
+void k_to_input(NodeDraft& node) {
+  if (const auto k = node.take<int64_t>("k")) set_input(node, 1, Tensor::vector(Shape{*k}));
+}
+
+void regions_start_at_whole_pixels(NodeDraft& node) {
+  const auto mode = node.take<std::string>("coordinate_transformation_mode");
+  node.attributes.push_back({"coordinate_transformation_mode", mode.value_or("output_half_pixel")});
+}
+
+/// The first GroupNormalization has one scale and one bias for each group.
+void parameters_for_each_channel(NodeDraft& node) {
+  const Type& data = data_type(node);
+  const int64_t groups = node.take<int64_t>("num_groups").value_or(0);
+  node.attributes.push_back({"num_groups", groups});
+  require(data.rank() >= 2 && data.shape[1].is_constant() && node.inputs.size() == 3 && groups > 0,
+          "it needs groups, a scale, a bias and a fixed number of channels");
+  Value* size = node.graph.add_constant(Tensor::vector(Shape{1, data.shape[1].value() / groups}));
+  Value* column = node.graph.add_constant(Tensor::vector(Shape{groups, 1}));
+  Value* list = node.graph.add_constant(Tensor::vector(Shape{-1}));
+  for (Value*& parameter : std::span(node.inputs).subspan(1)) {
+    Value* repeated = add_helper(node, ops::Expand{}, {add_helper(node, ops::Reshape{}, {parameter, column}), size});
+    parameter = add_helper(node, ops::Reshape{}, {repeated, list});
+  }
+}
+
+void upsample_to_resize(NodeDraft& node) {
+  if (const auto scales = node.take<std::vector<float>>("scales")) set_input(node, 1, Tensor::vector(*scales));
+  node.op_type = "Resize";
+  spell_out_resize(node);
 }
 
 void drop_float8_options(NodeDraft& node) {
@@ -138,20 +169,29 @@ constexpr auto adapters = std::to_array<Adapter>({
     {"Clip", 11, clip_bounds_to_inputs},
     {"DequantizeLinear", always, [](NodeDraft& node) { require_float32(node, "output_dtype"); }},
     {"Dropout", always, dropout_to_identity},
+    {"GroupNormalization", 21, parameters_for_each_channel},
     {"LogSoftmax", 13, softmax_over_one_axis},
     {"Pad", 11, pads_to_inputs},
     {"QuantizeLinear", always, [](NodeDraft& node) { require_float32(node, "precision"); }},
+    {"ReduceL1", 18, axes_to_input},
+    {"ReduceL2", 18, axes_to_input},
     {"ReduceMax", 18, axes_to_input},
     {"ReduceMean", 18, axes_to_input},
     {"ReduceMin", 18, axes_to_input},
+    {"ReduceProd", 18, axes_to_input},
     {"ReduceSum", 13, axes_to_input},
+    {"ReduceSumSquare", 18, axes_to_input},
     {"Resize", 11, spell_out_resize},
+    {"RoiAlign", 16, regions_start_at_whole_pixels},
+    {"Scatter", always, [](NodeDraft& node) { node.op_type = "ScatterElements"; }},
     {"Slice", 10, slice_bounds_to_inputs},
     {"Softmax", 13, softmax_over_one_axis},
     {"Split", 13, split_to_input},
     {"Split", 18, count_equal_parts},
     {"Squeeze", 13, axes_to_input},
+    {"TopK", 10, k_to_input},
     {"Unsqueeze", 13, axes_to_input},
+    {"Upsample", always, upsample_to_resize},
 });
 
 }  // namespace

@@ -133,7 +133,8 @@ class ModelWriter {
     };
     for (const Node& node : graph.nodes()) {
       require(ops::is_registered(node.op), "{} is not one of ONNX's operators, so it cannot be written", node);
-      if (may_drop_a_window(node.op.as<ops::MaxPool>()) || may_drop_a_window(node.op.as<ops::AveragePool>()))
+      if (may_drop_a_window(node.op.as<ops::MaxPool>()) || may_drop_a_window(node.op.as<ops::AveragePool>()) ||
+          may_drop_a_window(node.op.as<ops::LpPool>()))
         declares_fixed_sizes_ = false;
       const std::vector<std::string> inputs = names_of(node.inputs);
       write_node(node.op, node.name, inputs, names_of(node.outputs), proto);

@@ -1,0 +1,45 @@
+#include "ops/slices.hpp"
+
+#include "base/strided.hpp"
+#include "base/thread_budget.hpp"
+#include "graph/type.hpp"
+
+namespace qfuse::ops {
+
+Lines::Lines(const Shape& shape, int64_t axis) {
+  axis = normalize_axis(axis, std::ssize(shape));
+  planes = element_count(std::span(shape).first(axis));
+  length = shape[axis];
+  width = element_count(std::span(shape).subspan(axis + 1));
+}
+
+void gather_slices(const Tensor& data, int64_t planes, int64_t width, std::span<const int64_t> picks,
+                   const Tensor& output) {
+  if (output.size() == 0) return;
+  const int64_t bytes = width * size_of(data.dtype());
+  const int64_t plane_bytes = data.byte_size() / planes;
+  const int64_t count = std::ssize(picks);
+  share_out(planes * count, width, [&](Range slices) {
+    with_row_copier(bytes, [=, &data, &output](const auto& copy) {
+      const std::byte* plane = data.data() + slices.begin / count * plane_bytes;
+      std::byte* to = output.data() + slices.begin * bytes;
+      for (int64_t left = slices.size(), pick = slices.begin % count; left > 0; --left, to += bytes) {
+        copy(to, plane + picks[pick] * bytes);
+        if (++pick < count) continue;
+        pick = 0;
+        plane += plane_bytes;
+      }
+    });
+  });
+}
+
+void copy_dense(const Tensor& from, const Tensor& to) {
+  const Layout flat = Layout::dense({to.size()});
+  copy_elements(from, flat, to, flat);
+}
+
+void fill(const Tensor& tensor, const Tensor& element) {
+  copy_elements(element, Layout::dense({}).broadcast_to({tensor.size()}), tensor, Layout::dense({tensor.size()}));
+}
+
+}  // namespace qfuse::ops
