@@ -70,6 +70,22 @@ bool Dim::never_negative() const {
          });
 }
 
+std::optional<Dim::Step> Dim::last_step() const {
+  if (is_constant()) return std::nullopt;
+  const auto term = [](int64_t coefficient, Factors factors) {
+    Dim part;
+    part.add(coefficient, std::move(factors));
+    return part;
+  };
+  const auto& [coefficient, factors] = terms_.back();
+  if (constant_ != 0) return Step{'+', *this - constant_, constant_};
+  if (terms_.size() > 1) return Step{'+', *this - term(coefficient, factors), term(coefficient, factors)};
+  if (coefficient != 1) return Step{'*', term(1, factors), coefficient};
+  if (factors.size() > 1) return Step{'*', Dim(*factors[0]), term(1, {factors.begin() + 1, factors.end()})};
+  const auto* quotient = std::get_if<Quotient>(only_atom());
+  return quotient ? std::optional(Step{'/', quotient->dividend, quotient->divisor}) : std::nullopt;
+}
+
 Dim Dim::substitute(const std::function<Dim(const Symbol&)>& size_of) const {
   Dim sum = constant_;
   for (const Term& term : terms_) {

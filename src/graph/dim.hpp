@@ -37,6 +37,9 @@ class Dim {
   bool has_formula() const;
   /// Whether its form shows that it is zero or more for every input.
   bool never_negative() const;
+  struct Step;
+  /// The last operation of its formula. Absent for a number, a symbol or an unknown.
+  std::optional<Step> last_step() const;
   Dim substitute(const std::function<Dim(const Symbol&)>& size_of) const;
 
   friend Dim operator+(const Dim& a, const Dim& b);
@@ -66,6 +69,13 @@ class Dim {
 
   int64_t constant_ = 0;
   std::vector<Term> terms_;  // Sorted by their factors.
+};
+
+struct Dim::Step {
+  /// '+', '*', or '/', which rounds down.
+  char operation;
+  Dim left;
+  Dim right;
 };
 
 using Dims = std::vector<Dim>;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/float16.hpp"
 #include "ops/checks.hpp"
 #include "ops/element_type.hpp"
 #include "ops/map_elements.hpp"
@@ -212,11 +213,12 @@ void Where::evaluate(Tensors in, Tensors out) const {
 }
 
 Type Cast::infer(const Operands& in) const {
-  const DType dtype = dtype_from_onnx(to);
-  require(dtype != DType::f16 && dtype != DType::bf16, "casting to {} is not supported", dtype);
-  return {dtype, computable(in, 0).shape};
+  return {dtype_from_onnx(to), (is_16_bit_float(in[0].dtype) ? in[0] : computable(in, 0)).shape};
 }
 void Cast::evaluate(Tensors in, Tensors out) const {
+  if (is_16_bit_float(in[0].dtype())) return evaluate(std::array{widened(in[0])}, out);
+  if (is_16_bit_float(out[0].dtype()))
+    return copy_dense(narrowed(Op(Cast{onnx_code(DType::f32)}).evaluate(in)[0], out[0].dtype()), out[0]);
   with_type(in[0].dtype(), [&]<class From>(From) {
     with_type(out[0].dtype(),
               [&]<class To>(To) { map_elements<To, From>(out[0], [](From x) { return convert<To>(x); }, in[0]); });

@@ -3,9 +3,11 @@
 #include <cmath>
 #include <limits>
 
+#include "base/float16.hpp"
 #include "base/thread_budget.hpp"
 #include "ops/checks.hpp"
 #include "ops/reduce.hpp"
+#include "ops/slices.hpp"
 #include "ops/window_walk.hpp"
 
 namespace qfuse::ops {
@@ -57,10 +59,13 @@ void reduce_spatial_axes(const auto& reduction, Tensors in, Tensors out) {
 }  // namespace
 
 Type MaxPool::infer(const Operands& in) const {
-  return pooled_type(is_8_bit_integer(in[0].dtype) ? in[0] : of_dtype(in, 0, DType::f32), window, ceil_mode);
+  const bool is_narrow = is_8_bit_integer(in[0].dtype) || in[0].dtype == DType::bf16;
+  return pooled_type(is_narrow ? in[0] : of_dtype(in, 0, DType::f32), window, ceil_mode);
 }
 
 void MaxPool::evaluate(Tensors in, Tensors out) const {
+  if (in[0].dtype() == DType::bf16)
+    return copy_dense(narrowed(Op(*this).evaluate(std::array{widened(in[0])})[0], DType::bf16), out[0]);
   const auto pool = [&]<class T>(T) { pool_windows<T>(in[0], out[0], window, ceil_mode, largest_tap<T>); };
   if (in[0].dtype() == DType::f32) return pool(float{});
   in[0].dtype() == DType::u8 ? pool(uint8_t{}) : pool(int8_t{});

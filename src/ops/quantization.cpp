@@ -71,6 +71,11 @@ void DequantizeLinear::evaluate(Tensors in, Tensors out) const {
   (in[0].dtype() == DType::u8 ? dequantize<uint8_t> : dequantize<int8_t>)(in, out[0], axis);
 }
 
+Quantization DynamicQuantizeLinear::covering(float low, float high) {
+  const float scale = high == low ? 1 : (high - low) / 255;
+  return {scale, Quantization{scale, 0}.quantize(-low)};
+}
+
 std::vector<Type> DynamicQuantizeLinear::infer(const Operands& in) const {
   return {{DType::u8, of_dtype(in, 0, DType::f32).shape}, {DType::f32, {}}, {DType::u8, {}}};
 }
@@ -82,8 +87,9 @@ void DynamicQuantizeLinear::evaluate(Tensors in, Tensors out) const {
     low = std::min(low, x);
     high = std::max(high, x);
   }
-  const float scale = out[1].elements<float>()[0] = high == low ? 1 : (high - low) / 255;
-  quantize<uint8_t>(std::array{Tensor::scalar(-low), Tensor::scalar(scale)}, out[2], 0);
+  const Quantization meaning = covering(low, high);
+  out[1].elements<float>()[0] = meaning.scale;
+  out[2].elements<uint8_t>()[0] = static_cast<uint8_t>(meaning.zero_point);
   quantize<uint8_t>(std::array{in[0], out[1], out[2]}, out[0], 0);
 }
 

@@ -42,6 +42,8 @@ struct DequantizeLinear {
 /// point.
 struct DynamicQuantizeLinear {
   static constexpr std::string_view name = "DynamicQuantizeLinear";
+  /// For low <= 0 <= high.
+  static Quantization covering(float low, float high);
   std::vector<Type> infer(const Operands& in) const;
   void evaluate(Tensors in, Tensors out) const;
 };
