@@ -1,6 +1,7 @@
 #include "kernels/epilogue.hpp"
 
 #include <cstring>
+#include <span>
 
 #include "kernels/targets.hpp"
 
@@ -8,118 +9,183 @@
 #define HWY_TARGET_INCLUDE "kernels/epilogue.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/contrib/math/math-inl.h>
-
-#include "kernels/simd-inl.hpp"
+#include "kernels/activations-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
 namespace {
+
+using namespace activations;
+using Kind = Stage::Kind;
+
+constexpr float largest_whole_exponent = 4;
+
+/// Loads the vectors of an operand that has an element for each column or, if it `repeats`, one for a whole row.
+template <class T, bool repeats>
+struct Reader {
+  const T* first;
+  int64_t stride;
+
+  HWY_INLINE F32 operator()(int64_t row, int64_t column, int64_t left) const {
+    if constexpr (repeats) return all(hwy::ConvertScalarTo<float>(first[row * stride]));
+    return load_as_floats(first + row * stride + column, left);
+  }
+};
+
+/// The part of an operand that a piece reads.
+template <class T>
+struct Source {
+  const T* first;
+  int64_t stride;
+  bool repeats;
+
+  template <class Work>
+  HWY_INLINE void read(const Work& work) const {
+    repeats ? work(Reader<T, true>{first, stride}) : work(Reader<T, false>{first, stride});
+  }
+};
 
 /// A piece of a block as floats, small enough for the first cache. Each stage is one pass over it.
 class Piece {
  public:
   static constexpr int64_t capacity = 1024;
 
-  Piece(Range rows, Range channels) : rows_(rows), channels_(channels), width_(round_up(channels.size(), lanes)) {}
+  Piece(Range rows, Range channels, const Spread& spread)
+      : rows_(rows), channels_(channels), width_(round_up(channels.size(), lanes)), spread_(spread) {}
 
-  /// `from` is the piece's first element.
+  /// Takes the scale and the bias along.
   template <class T>
-  void load(const T* from, int64_t stride, Quantization meaning) {
-    if (meaning == Quantization{})
-      for_each([&](float* y, int64_t row, int64_t column, int64_t left) {
-        hn::Store(load_as_floats(from + row * stride + column, left), f32, y);
-      });
+  void load(const Block& block, const Epilogue& epilogue) {
+    const int64_t skipped =
+        (rows_.begin - block.rows.begin) * block.stride + (spread_.input ? 0 : channels_.begin - block.channels.begin);
+    const Source<T> input{static_cast<const T*>(block.data) + skipped, block.stride, spread_.input};
+    input.read([&](auto at) {
+      if (block.meaning == Quantization{})
+        fill(at, epilogue);
+      else
+        fill([at, meaning = block.meaning](auto... place) { return real(at(place...), meaning); }, epilogue);
+    });
+  }
+
+  void run(Stage stage, const Epilogue& epilogue, Rows<const std::byte> addend) {
+    if (stage.kind == Kind::prelu)
+      per_channel(epilogue.slopes).read([&](auto at) { combine(at, [](F32 x, F32 y) { return leaky_relu(x, y); }); });
+    else if (!stage.takes_addend())
+      activate(stage);
+    else if (epilogue.addend)
+      take<uint8_t>(stage.kind, addend, *epilogue.addend);
+    else if (epilogue.float_addend == DType::bf16)
+      take<hwy::bfloat16_t>(stage.kind, addend);
     else
-      for_each([&](float* y, int64_t row, int64_t column, int64_t left) {
-        hn::Store(real(load_as_floats(from + row * stride + column, left), meaning), f32, y);
-      });
-  }
-
-  void scale(const float* scales, const float* biases) {
-    scales += channels_.begin;
-    biases += channels_.begin;
-    for_each([&](float* y, int64_t, int64_t column, int64_t left) {
-      hn::Store(multiply_add(hn::Load(f32, y), load_up_to(f32, scales + column, left),
-                             load_up_to(f32, biases + column, left)),
-                f32, y);
-    });
-  }
-
-  template <class T>
-  void add(Rows<const std::byte> addend, Quantization meaning) {
-    const T* from = corner(reinterpret_cast<const T*>(addend.data), addend.stride);
-    for_each([&](float* y, int64_t row, int64_t column, int64_t left) {
-      hn::Store(hn::Add(hn::Load(f32, y), real(load_as_floats(from + row * addend.stride + column, left), meaning)),
-                f32, y);
-    });
-  }
-
-  void activate(Stage stage) {
-    const F32 alpha = hn::Set(f32, stage.alpha);
-    const F32 beta = hn::Set(f32, stage.beta);
-    const F32 one = hn::Set(f32, 1);
-    const F32 largest_exponent = hn::Set(f32, 87);
-    const auto gate = [&](F32 x) { return clamp(multiply_add(x, alpha, beta), hn::Zero(f32), one); };
-    const auto one_plus_exp = [&](F32 x) {
-      return hn::Add(one, hn::Exp(f32, clamp(hn::Neg(x), hn::Neg(largest_exponent), largest_exponent)));
-    };
-    switch (stage.kind) {
-      case Stage::Kind::affine:
-        return map([&](F32 x) { return multiply_add(x, alpha, beta); });
-      case Stage::Kind::round:
-        return map([&](F32 x) {
-          return hn::Mul(clamp(hn::Round(hn::Div(x, alpha)), hn::Neg(beta), hn::Sub(hn::Set(f32, 255), beta)), alpha);
-        });
-      case Stage::Kind::clamp:
-        return map([&](F32 x) { return clamp(x, alpha, beta); });
-      case Stage::Kind::leaky_relu:
-        return map([&](F32 x) { return hn::IfNegativeThenElse(x, hn::Mul(x, alpha), x); });
-      case Stage::Kind::sigmoid:
-        return map([&](F32 x) { return hn::Div(one, one_plus_exp(x)); });
-      case Stage::Kind::tanh:
-        return map([&](F32 x) { return hn::Tanh(f32, x); });
-      case Stage::Kind::silu:
-        return map([&](F32 x) { return hn::Div(hn::Max(hn::Neg(largest_exponent), x), one_plus_exp(x)); });
-      case Stage::Kind::hard_sigmoid:
-        return map(gate);
-      case Stage::Kind::hard_swish:
-        return map([&](F32 x) { return hn::Mul(x, gate(x)); });
-      case Stage::Kind::add:
-        return;
-    }
+      take<float>(stage.kind, addend);
   }
 
   void store_floats(Rows<std::byte> output) {
-    float* to = corner(reinterpret_cast<float*>(output.data), output.stride);
-    for_each([&](const float* y, int64_t row, int64_t column, int64_t left) {
-      store_up_to(hn::Load(f32, y), f32, to + row * output.stride + column, left);
-    });
+    store(output, f32, [](F32 y) { return y; });
   }
 
-  void store_bytes(Rows<std::byte> output, Quantization quantization) {
-    uint8_t* to = corner(reinterpret_cast<uint8_t*>(output.data), output.stride);
-    const F32 scale = hn::Set(f32, quantization.scale);
-    const F32 limit = hn::Set(f32, 256);
+  void store_bf16(Rows<std::byte> output) {
+    store(output, bf16_per_lane, [](F32 y) { return hn::DemoteTo(bf16_per_lane, y); });
+  }
+
+  /// A last clamp is free, because the levels must be bounded anyway.
+  void store_bytes(Rows<std::byte> output, Quantization quantization, const Stage* last_clamp) {
+    const F32 scale = all(quantization.scale);
+    F32 low = all(-256);
+    F32 high = all(256);
+    if (last_clamp != nullptr) {
+      low = hn::Min(hn::Max(hn::Div(all(last_clamp->alpha), scale), low), high);
+      high = hn::Max(hn::Min(hn::Div(all(last_clamp->beta), scale), high), all(-256));
+    }
     const I32 zero_point = hn::Set(i32, quantization.zero_point);
-    for_each([&](const float* y, int64_t row, int64_t column, int64_t left) {
-      const F32 level = clamp(hn::Div(hn::Load(f32, y), scale), hn::Neg(limit), limit);
-      store_up_to(hn::DemoteTo(u8_per_lane, hn::Add(round_in_range(level), zero_point)), u8_per_lane,
-                  to + row * output.stride + column, left);
+    store(output, u8_per_lane, [&](F32 y) {
+      return hn::DemoteTo(u8_per_lane, hn::Add(round_in_range(clamp(hn::Div(y, scale), low, high)), zero_point));
     });
   }
 
  private:
-  /// In this order of operands, a NaN stays a NaN.
-  static HWY_INLINE F32 clamp(F32 x, F32 low, F32 high) { return hn::Min(high, hn::Max(low, x)); }
-
   static HWY_INLINE F32 real(F32 x, Quantization meaning) {
-    return hn::Mul(hn::Sub(x, hn::Set(f32, static_cast<float>(meaning.zero_point))), hn::Set(f32, meaning.scale));
+    return hn::Mul(hn::Sub(x, all(static_cast<float>(meaning.zero_point))), all(meaning.scale));
+  }
+
+  Source<float> per_channel(const std::vector<float>& constants) const {
+    return {constants.data() + spread_.first_channel + rows_.begin * spread_.channels_per_row +
+                channels_.begin * spread_.channels_per_column,
+            spread_.channels_per_row, spread_.channels_per_column == 0};
+  }
+
+  template <class At>
+  HWY_INLINE void fill(const At& at, const Epilogue& epilogue) {
+    if (epilogue.scale.empty()) return for_each([&](float* y, auto... place) { hn::Store(at(place...), f32, y); });
+    const float* biases = per_channel(epilogue.bias).first;
+    per_channel(epilogue.scale).read([&](auto scale) {
+      const decltype(scale) bias{biases, scale.stride};
+      for_each([&](float* y, auto... place) {
+        hn::Store(multiply_add(at(place...), scale(place...), bias(place...)), f32, y);
+      });
+    });
   }
 
   template <class T>
-  T* corner(T* tensor, int64_t stride) const {
-    return tensor + rows_.begin * stride + channels_.begin;
+  void take(Kind kind, Rows<const std::byte> addend, Quantization meaning = {}) {
+    const T* row = reinterpret_cast<const T*>(addend.data) + rows_.begin * addend.stride;
+    Source<T>{row + (spread_.addend ? 0 : channels_.begin), addend.stride, spread_.addend}.read([&](auto stored) {
+      const auto at = [&](auto... place) {
+        return std::is_same_v<T, uint8_t> ? real(stored(place...), meaning) : stored(place...);
+      };
+      if (kind == Kind::add) combine(at, [](F32 x, F32 y) { return hn::Add(x, y); });
+      if (kind == Kind::subtract) combine(at, [](F32 x, F32 y) { return hn::Sub(x, y); });
+      if (kind == Kind::multiply) combine(at, [](F32 x, F32 y) { return hn::Mul(x, y); });
+      if (kind == Kind::divide) combine(at, [](F32 x, F32 y) { return hn::Div(x, y); });
+    });
+  }
+
+  void activate(Stage stage) {
+    const F32 alpha = all(stage.alpha);
+    const F32 beta = all(stage.beta);
+    const auto gate = [&](F32 x) { return clamp(multiply_add(x, alpha, beta), all(0), all(1)); };
+    // clang-format off
+    switch (stage.kind) {
+      case Kind::affine: return map([&](F32 x) { return multiply_add(x, alpha, beta); });
+      case Kind::round: return map([&](F32 x) {
+        return hn::Mul(clamp(hn::Round(hn::Div(x, alpha)), hn::Neg(beta), hn::Sub(all(255), beta)), alpha);
+      });
+      case Kind::clamp: return map([&](F32 x) { return clamp(x, alpha, beta); });
+      case Kind::leaky_relu: return map([&](F32 x) { return leaky_relu(x, alpha); });
+      case Kind::sigmoid: return map([](F32 x) { return sigmoid(x); });
+      case Kind::tanh: return map([](F32 x) { return tanh(x); });
+      case Kind::silu: return map([](F32 x) { return silu(x); });
+      case Kind::hard_sigmoid: return map(gate);
+      case Kind::hard_swish: return map([&](F32 x) { return hn::Mul(x, gate(x)); });
+      case Kind::softplus: return map([](F32 x) { return softplus(x); });
+      case Kind::log_sigmoid: return map([](F32 x) { return hn::Neg(softplus(hn::Neg(x))); });
+      case Kind::mish: return map([](F32 x) { return mish(x); });
+      case Kind::gelu: return map([](F32 x) { return gelu(x); });
+      case Kind::gelu_tanh: return map([](F32 x) { return gelu_tanh(x); });
+      case Kind::elu: return map([&](F32 x) { return elu(x, alpha, beta); });
+      case Kind::abs: return map([](F32 x) { return hn::Abs(x); });
+      case Kind::sqrt: return map([](F32 x) { return hn::Sqrt(x); });
+      case Kind::exp: return map([](F32 x) { return exp(x); });
+      case Kind::log: return map([](F32 x) { return log(x); });
+      case Kind::power: return raise(stage.alpha);
+      case Kind::add: case Kind::subtract: case Kind::multiply: case Kind::divide: case Kind::prelu: return;
+    }
+    // clang-format on
+  }
+
+  void raise(float exponent) {
+    if (exponent == 2) return map([](F32 x) { return hn::Mul(x, x); });
+    if (std::abs(exponent) <= largest_whole_exponent && exponent == std::trunc(exponent))
+      return map([whole = static_cast<int>(exponent)](F32 x) { return whole_power(x, whole); });
+    map([&, remainder = std::fmod(std::abs(exponent), 2.0F)](F32 x) { return power(x, exponent, remainder); });
+  }
+
+  template <class D, class Convert>
+  HWY_INLINE void store(Rows<std::byte> output, D d, const Convert& convert) {
+    auto* to = reinterpret_cast<hn::TFromD<D>*>(output.data) + rows_.begin * output.stride + channels_.begin;
+    for_each([&](const float* y, int64_t row, int64_t column, int64_t left) {
+      store_up_to(convert(hn::Load(f32, y)), d, to + row * output.stride + column, left);
+    });
   }
 
   /// Calls `visit(floats, row, column, columns left)` for each vector.
@@ -138,6 +204,11 @@ class Piece {
     }
   }
 
+  template <class At, class Function>
+  HWY_INLINE void combine(const At& at, const Function& function) {
+    for_each([&](float* y, auto... place) { hn::Store(function(hn::Load(f32, y), at(place...)), f32, y); });
+  }
+
   template <class Function>
   HWY_INLINE void map(const Function& function) {
     float* const end = floats_ + rows_.size() * width_;
@@ -147,25 +218,24 @@ class Piece {
   Range rows_;
   Range channels_;
   int64_t width_;
+  const Spread& spread_;
   HWY_ALIGN float floats_[capacity];
 };
 
-template <class T>
 void finish_piece(const Epilogue& epilogue, const Block& block, const Buffers& buffers, Range rows, Range channels) {
-  Piece piece(rows, channels);
-  const int64_t skipped = (rows.begin - block.rows.begin) * block.stride + channels.begin - block.channels.begin;
-  piece.load(static_cast<const T*>(block.data) + skipped, block.stride, block.meaning);
-  if (!epilogue.scale.empty()) piece.scale(epilogue.scale.data(), epilogue.bias.data());
-  for (const Stage& stage : epilogue.stages) {
-    if (stage.kind != Stage::Kind::add)
-      piece.activate(stage);
-    else if (epilogue.addend)
-      piece.add<uint8_t>(buffers.addend, *epilogue.addend);
-    else
-      piece.add<float>(buffers.addend, {});
-  }
+  Piece piece(rows, channels, block.spread);
+  if (block.dtype == DType::i32) piece.load<int32_t>(block, epilogue);
+  if (block.dtype == DType::u8) piece.load<uint8_t>(block, epilogue);
+  if (block.dtype == DType::f32) piece.load<float>(block, epilogue);
+  if (block.dtype == DType::bf16) piece.load<hwy::bfloat16_t>(block, epilogue);
+  const std::span<const Stage> stages = epilogue.stages;
+  const bool store_clamps = epilogue.dtype == DType::u8 && !stages.empty() && stages.back().kind == Kind::clamp;
+  for (const Stage& stage : stages.first(stages.size() - (store_clamps ? 1 : 0)))
+    piece.run(stage, epilogue, buffers.addend);
   if (epilogue.dtype == DType::u8)
-    piece.store_bytes(buffers.output, epilogue.output);
+    piece.store_bytes(buffers.output, epilogue.output, store_clamps ? &stages.back() : nullptr);
+  else if (epilogue.dtype == DType::bf16)
+    piece.store_bf16(buffers.output);
   else
     piece.store_floats(buffers.output);
 }
@@ -179,15 +249,12 @@ void keep_sums(const Block& block, Rows<std::byte> output) {
 
 void finish_block(const Epilogue& epilogue, const Block& block, const Buffers& buffers) {
   if (epilogue.dtype == DType::i32) return keep_sums(block, buffers.output);
-  const auto finish = block.dtype == DType::i32  ? finish_piece<int32_t>
-                      : block.dtype == DType::u8 ? finish_piece<uint8_t>
-                                                 : finish_piece<float>;
   const int64_t width = std::clamp(round_up(block.channels.size(), lanes), lanes, Piece::capacity);
   const int64_t height = Piece::capacity / width;
   for (int64_t row = block.rows.begin; row < block.rows.end; row += height)
     for (int64_t channel = block.channels.begin; channel < block.channels.end; channel += width)
-      finish(epilogue, block, buffers, {row, std::min(row + height, block.rows.end)},
-             {channel, std::min(channel + width, block.channels.end)});
+      finish_piece(epilogue, block, buffers, {row, std::min(row + height, block.rows.end)},
+                   {channel, std::min(channel + width, block.channels.end)});
 }
 
 }  // namespace

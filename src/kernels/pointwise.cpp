@@ -40,21 +40,57 @@ constexpr int64_t pixels_per_piece = 1024;
 
 }  // namespace
 
-Kernel plan_pointwise(const Pointwise& pointwise, int64_t rows, int64_t channels, Isa isa, int thread_limit) {
-  const int threads = threads_for(rows * channels, elements_per_thread, thread_limit);
-  return [=, finish = finish_block_for(isa), size = size_of(pointwise.dtype)](const Buffers& buffers) {
-    const auto run = [&](Range some_rows, Range some_channels) {
+Walk Walk::over(std::array<Layout, 4> layouts) {
+  for (Layout& layout : layouts) layout.offset = 0;
+  Walk walk{StridedLoop<4>(layouts)};
+  const auto axes = walk.matrices.axes();
+  if (!axes.empty() && axes.back().strides[output] == 1 &&
+      std::ranges::all_of(axes.back().strides, [](int64_t stride) { return stride == 0 || stride == 1; }))
+    walk.columns = walk.matrices.take_innermost();
+  walk.rows = walk.matrices.take_innermost();
+  return walk;
+}
+
+Kernel plan_pointwise(const Pointwise& pointwise, const Walk& walk, Isa isa, int thread_limit) {
+  const Epilogue& epilogue = pointwise.epilogue;
+  const int64_t rows = walk.matrices.size() * walk.rows.size;
+  const int64_t columns = walk.columns.size;
+  const int threads = threads_for(rows * columns, elements_per_thread, thread_limit);
+  const std::array sizes{size_of(epilogue.dtype), size_of(pointwise.dtype),
+                         epilogue.addend ? 1 : size_of(epilogue.float_addend)};
+  return [=, finish = finish_block_for(isa)](const Buffers& buffers) {
+    const auto run_matrix = [&](int64_t matrix, Range some_rows, Range some_columns) {
+      const auto offsets = walk.matrices.offsets_at(matrix);
+      const auto& steps = walk.columns.strides;
+      Buffers moved = buffers;
+      moved.output.data += offsets[Walk::output] * sizes[Walk::output];
+      moved.addend.data += offsets[Walk::addend] * sizes[Walk::addend];
       const auto [input, stride] = buffers.input;
+      const int64_t first = offsets[Walk::input] + some_rows.begin * stride + some_columns.begin * steps[Walk::input];
+      const Spread spread{steps[Walk::input] == 0, steps[Walk::addend] == 0, offsets[Walk::channel],
+                          walk.rows.strides[Walk::channel], steps[Walk::channel]};
       finish(pointwise.epilogue,
-             {input + (some_rows.begin * stride + some_channels.begin) * size, pointwise.dtype, stride,
-              pointwise.meaning, some_rows, some_channels},
-             buffers);
+             {input + first * sizes[Walk::input], pointwise.dtype, stride, pointwise.meaning, some_rows, some_columns,
+              spread},
+             moved);
+    };
+    const auto run = [&](Range some_rows, Range some_columns) {
+      const int64_t height = walk.rows.size;
+      for (int64_t top = some_rows.begin / height * height; top < some_rows.end; top += height)
+        run_matrix(top / height, {std::max<int64_t>(some_rows.begin - top, 0), std::min(some_rows.end - top, height)},
+                   some_columns);
     };
     if (rows >= tasks_for(threads))
-      parallel_ranges(rows, threads, [&](Range range) { run(range, {0, channels}); });
+      parallel_ranges(rows, threads, [&](Range range) { run(range, {0, columns}); });
     else
-      parallel_ranges(channels, threads, [&](Range range) { run({0, rows}, range); }, cache_line);
+      parallel_ranges(columns, threads, [&](Range range) { run({0, rows}, range); }, cache_line);
   };
+}
+
+Kernel plan_pointwise(const Pointwise& pointwise, int64_t rows, int64_t channels, Isa isa, int threads) {
+  Walk walk{.rows = {rows}};
+  walk.columns.size = channels;
+  return plan_pointwise(pointwise, walk, isa, threads);
 }
 
 Kernel plan_interleaving_pointwise(const Pointwise& pointwise, int64_t images, int64_t planes, int64_t pixels, Isa isa,
@@ -75,7 +111,8 @@ Kernel plan_interleaving_pointwise(const Pointwise& pointwise, int64_t images, i
                 pixels,
                 pointwise.meaning,
                 {0, planes},
-                {0, count}},
+                {0, count},
+                {.channels_per_row = 1, .channels_per_column = 0}},
                {.output = {scratch, pixels_per_piece}});
         interleave(reinterpret_cast<const uint8_t*>(scratch), pixels_per_piece, planes, count,
                    reinterpret_cast<uint8_t*>(buffers.output.data) + image + first * planes);

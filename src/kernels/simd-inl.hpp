@@ -23,6 +23,7 @@ inline constexpr hn::ScalableTag<int8_t> i8;
 inline constexpr hn::ScalableTag<uint8_t> u8;
 /// One byte for each 32-bit lane.
 inline constexpr hn::Rebind<uint8_t, hn::ScalableTag<int32_t>> u8_per_lane;
+inline constexpr hn::Rebind<hwy::bfloat16_t, hn::ScalableTag<float>> bf16_per_lane;
 
 using F32 = hn::Vec<hn::ScalableTag<float>>;
 using I32 = hn::Vec<hn::ScalableTag<int32_t>>;
@@ -65,13 +66,15 @@ HWY_INLINE void store_up_to(hn::Vec<D> values, D d, hn::TFromD<D>* to, int64_t c
     hn::StoreN(values, d, to, count);
 }
 
-/// Up to a vector's worth of bytes, 32-bit integers or floats, as floats.
+/// Up to a vector's worth of bytes, 32-bit integers, bfloat16s or floats, as floats.
 template <class T>
 HWY_INLINE F32 load_as_floats(const T* from, int64_t count) {
   if constexpr (std::is_same_v<T, float>)
     return load_up_to(f32, from, count);
   else if constexpr (std::is_same_v<T, int32_t>)
     return hn::ConvertTo(f32, load_up_to(i32, from, count));
+  else if constexpr (std::is_same_v<T, hwy::bfloat16_t>)
+    return hn::PromoteTo(f32, load_up_to(bf16_per_lane, from, count));
   else
     return hn::ConvertTo(f32, hn::PromoteTo(i32, load_up_to(u8_per_lane, from, count)));
 }

@@ -7,14 +7,18 @@ namespace {
 
 Fact as_float(const Type& type) { return {{DType::f32, type.shape}}; }
 
+Type stored(Dims shape, const Epilogue& epilogue) {
+  return {epilogue.dtype, std::move(shape),
+          epilogue.dtype == DType::u8 ? std::optional(epilogue.output) : std::nullopt};
+}
+
 Type finished(Dims shape, const Epilogue& epilogue, const Operands& in) {
   if (epilogue.has_addend()) {
     const Type& addend = in[in.size() - 1];
     if (!std::ranges::equal(shape, addend.shape, std::not_fn(never_equal)))
       fail("cannot add {} to a result of the shape {}", addend, bracketed(shape));
   }
-  return {epilogue.dtype, std::move(shape),
-          epilogue.dtype == DType::u8 ? std::optional(epilogue.output) : std::nullopt};
+  return stored(std::move(shape), epilogue);
 }
 
 }  // namespace
@@ -37,11 +41,22 @@ Dim Layer::multiply_adds(const Operands& in, const Type& output) const {
   return product(output.shape) * floor_div(product(in[1].shape), in[1].shape[output_axis]);
 }
 
+Type Bf16Product::infer(const Operands& in) const {
+  const Fact a = as_float(in[0]);
+  const Fact b = as_float(in[1]);
+  return {dtype, MatMul{}.infer(Operands({&a, &b})).shape};
+}
+
+Dim Bf16Product::multiply_adds(const Operands& in, const Type& output) const {
+  return MatMul{}.multiply_adds(in, output);
+}
+
 Type Pointwise::infer(const Operands& in) const {
-  const int64_t channels = std::ssize(epilogue.scale);
-  require(channels == 0 || !never_equal(in[0].shape[channel_axis], channels), "the input {} must have {} channels",
-          in[0], channels);
-  return finished(in[0].shape, epilogue, in);
+  Dims shape = epilogue.has_addend() ? broadcast(in[0].shape, in[1].shape) : in[0].shape;
+  const int64_t channels = epilogue.channels();
+  require(channels == 0 || !never_equal(shape[channel_axis], channels), "the input {} must have {} channels", in[0],
+          channels);
+  return stored(std::move(shape), epilogue);
 }
 
 Type Average::infer(const Operands& in) const {

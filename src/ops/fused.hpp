@@ -7,12 +7,12 @@
 #include "ops/conv.hpp"
 #include "ops/pool.hpp"
 
-// The operators that passes make and kernels run. Each reads float or quantized values, and ends in an epilogue, whose
-// addend is its last input.
+// The operators that passes make and kernels run. Each reads float, bf16 or quantized values, and ends in an epilogue,
+// whose addend is its last input.
 namespace qfuse::ops {
 
-/// A convolution, or a product with a matrix, whose weights are constant. It is INT8 if they are int8.
-/// Inputs: data, weights, addend.
+/// A convolution, or a product with a matrix, whose weights are constant. It is INT8 if they are int8, and bf16 if
+/// its data is. Inputs: data, weights, the data's scale and zero point if each run finds them, addend.
 struct Layer {
   static constexpr std::string_view name = "Layer";
   /// Absent for a product with a matrix.
@@ -26,13 +26,22 @@ struct Layer {
   Dim multiply_adds(const Operands& in, const Type& output) const;
 };
 
-/// An epilogue and nothing else. Inputs: data, addend.
+/// A MatMul of two bf16 stacks of matrices, which sums in float.
+struct Bf16Product {
+  static constexpr std::string_view name = "MatMul";
+  DType dtype = DType::f32;
+
+  Type infer(const Operands& in) const;
+  Dim multiply_adds(const Operands& in, const Type& output) const;
+};
+
+/// An epilogue and nothing else. Inputs: data and addend, which broadcast.
 struct Pointwise {
   static constexpr std::string_view name = "Pointwise";
   /// What a plan calls it, unless it only changes the type.
   std::string label{};
   Epilogue epilogue{};
-  /// The axis that the epilogue's scale and bias run along.
+  /// The axis of the output that the epilogue's constants run along.
   int64_t channel_axis = 0;
 
   Type infer(const Operands& in) const;

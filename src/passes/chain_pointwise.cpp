@@ -9,6 +9,10 @@ using namespace ops;
 /// An INT8 layer's own rescaling is left to the switches for layers.
 bool stands_alone(const Node& node) { return node.op.is<Pointwise>() && !rescales_sums(node); }
 bool has_no_scale(const Node& node) { return op_of<Pointwise>(node).epilogue.scale.empty(); }
+bool has_one_input(const Node& node) { return node.inputs.size() == 1; }
+bool computes_on_bytes(const Node& node) {
+  return stands_alone(node) && !only_converts(node) && node.input(0)->type.quantization;
+}
 
 Value* read_bytes(Match& m) { return m.emit(m.root().op, inputs_with(m.root(), m[x])); }
 
@@ -18,18 +22,56 @@ Value* add_bytes(Match& m) {
   return m.emit(pointwise, {m[x], m[y]});
 }
 
-/// T is an operator with an epilogue, which takes on the root's.
-template <Operator T>
+/// Whether its two inputs may change places.
+bool commutes(const Node& node) {
+  const Epilogue& epilogue = op_of<Pointwise>(node).epilogue;
+  return epilogue.has_addend() && epilogue.scale.empty() &&
+         (epilogue.stages[0].kind == Stage::Kind::add || epilogue.stages[0].kind == Stage::Kind::multiply);
+}
+
 Value* chain(Match& m) {
-  T first = op_of<T>(m.node(inner));
-  const Epilogue& second = op_of<Pointwise>(m.root()).epilogue;
+  Pointwise first = op_of<Pointwise>(m.node(inner));
+  const auto& second = op_of<Pointwise>(m.root());
   std::vector<Value*> inputs = m.node(inner).inputs;
-  if (second.has_addend()) {
-    if (first.epilogue.has_addend()) return m.decline("the chain has an addend already");
-    inputs.push_back(m.root().input(1));
+  // What is broadcast is computed once, and not again for each element that it meets.
+  if (second.epilogue.has_addend() && m[inner]->type.shape != broadcast(m[inner]->type.shape, m[y]->type.shape))
+    return nullptr;
+  if (second.epilogue.has_addend() && first.epilogue.has_addend()) return m.decline("the chain has an addend already");
+  if (!second.epilogue.slopes.empty()) {
+    if (!first.epilogue.slopes.empty()) return m.decline("the chain has slopes already");
+    if (first.epilogue.channels() > 0 && first.channel_axis != second.channel_axis)
+      return m.decline("the chain has constants along another axis");
+    first.channel_axis = second.channel_axis;
   }
-  first.epilogue = followed_by(first.epilogue, second);
+  first.epilogue = followed_by(first.epilogue, second.epilogue);
+  if (second.epilogue.has_addend()) {
+    inputs.push_back(m[y]);
+    first.epilogue.addend = m[y]->type.quantization;
+  }
   return m.emit(m.node(inner), first, inputs);
+}
+
+/// A batch norm on any axis but the second is spelled as a Mul and an Add.
+Value* join_scales(Match& m) {
+  Pointwise first = op_of<Pointwise>(m.node(inner));
+  const auto& second = op_of<Pointwise>(m.root());
+  if (first.epilogue.scale.empty() || second.epilogue.scale.empty() || first.channel_axis != second.channel_axis)
+    return nullptr;
+  fold_into_scale(first.epilogue, second.epilogue);
+  return m.emit(m.node(inner), first, m.node(inner).inputs);
+}
+
+Value* quantize_average(Match& m) {
+  Average average = op_of<Average>(m.node(inner));
+  average.epilogue = followed_by(average.epilogue, op_of<Pointwise>(m.root()).epilogue);
+  return m.emit(m.node(inner), average, m.node(inner).inputs);
+}
+
+/// As for a layer: the rounding stays, and the bytes are never stored.
+Value* fold_round_trip(Match& m) {
+  Pointwise pointwise = op_of<Pointwise>(m.node(inner));
+  pointwise.epilogue = rounding_to_float(pointwise.epilogue);
+  return m.emit(m.node(inner), pointwise, m.node(inner).inputs);
 }
 
 }  // namespace
@@ -42,10 +84,14 @@ void chain_pointwise(Rewriter& rewriter) {
       {{}, node(rescales_sums, x, dequantized(y)), add_bytes},
       {fusion::int8_pool, op<Average>(dequantized(x)), read_bytes},
   };
+  const auto floats = [] { return node(stands_alone).where(writes_float).as(inner); };
   static const Rule chains[] = {
-      {fusion::pointwise_chain,
-       node(stands_alone, node(stands_alone).where(writes_float).as(inner)).where(has_no_scale), chain<Pointwise>},
-      {fusion::int8_pool, node(is_quantize, op<Average>().as(inner)), chain<Average>},
+      {fusion::pointwise_chain, node(only_scales, node(only_scales).as(inner)), join_scales},
+      {fusion::pointwise_chain, node(stands_alone, floats()).where(has_no_scale).where(has_one_input), chain},
+      {fusion::pointwise_chain, node(stands_alone, floats(), y).where(has_no_scale), chain},
+      {fusion::pointwise_chain, node(stands_alone, y, floats()).where(commutes), chain},
+      {fusion::int8_pool, node(is_quantize, op<Average>().as(inner)), quantize_average},
+      {fusion::fold_dequantize, node(is_dequantize, node(computes_on_bytes).as(inner)), fold_round_trip},
   };
   rewriter.apply(reading_bytes);
   rewriter.apply(chains);

@@ -1,4 +1,3 @@
-#include "ops/elementwise.hpp"
 #include "passes/passes.hpp"
 #include "passes/vocabulary.hpp"
 
@@ -11,27 +10,30 @@ using namespace ops;
 const Epilogue& epilogue_of(const Node& pointwise) { return op_of<Pointwise>(pointwise).epilogue; }
 
 bool has_one_stage(const Node& node) { return node.op.is<Pointwise>() && epilogue_of(node).stages.size() == 1; }
-bool is_add(const Node& node) { return has_one_stage(node) && epilogue_of(node).has_addend(); }
-bool is_activation(const Node& node) { return has_one_stage(node) && !is_add(node); }
-bool is_affine(const Node& node) {
-  if (has_one_stage(node)) return epilogue_of(node).stages[0].kind == Stage::Kind::affine;
-  return node.op.is<Pointwise>() && !epilogue_of(node).scale.empty();
-}
+bool adds(const Node& node) { return has_one_stage(node) && epilogue_of(node).stages[0].kind == Stage::Kind::add; }
+bool is_add(const Node& node) { return adds(node) && node.input(0)->type.shape == node.input(1)->type.shape; }
+bool may_broadcast(const Node& node) { return adds(node) && !is_add(node); }
+bool is_activation(const Node& node) { return has_one_stage(node) && !epilogue_of(node).has_addend(); }
 bool has_no_stages(const Node& layer) { return op_of<Layer>(layer).epilogue.stages.empty(); }
+
+/// Whether the root, a Pointwise, has constants for another axis than that of the layer's channels.
+bool crosses_channels(const Match& m) {
+  const auto& pointwise = op_of<Pointwise>(m.root());
+  return pointwise.epilogue.channels() > 0 &&
+         pointwise.channel_axis != op_of<Layer>(m.node(inner)).channel_axis(m[inner]->type.rank());
+}
+
+Value* decline_axis(Match& m) {
+  return m.decline("it runs along axis {}, not along the channels", op_of<Pointwise>(m.root()).channel_axis);
+}
 
 Value* fold_affine(Match& m) {
   Layer layer = op_of<Layer>(m.node(inner));
-  const auto& [label, affine, axis] = op_of<Pointwise>(m.root());
-  const bool per_channel = !affine.scale.empty();
-  if (!layer.epilogue.stages.empty()) return per_channel ? m.decline("an activation or an add comes first") : nullptr;
-  if (per_channel && axis != layer.channel_axis(m[inner]->type.rank()))
-    return m.decline("it runs along axis {}, not along the channels", axis);
-  for (size_t channel = 0; channel < layer.epilogue.scale.size(); ++channel) {
-    const float scale = per_channel ? affine.scale[channel] : affine.stages[0].alpha;
-    const float bias = per_channel ? affine.bias[channel] : affine.stages[0].beta;
-    layer.epilogue.scale[channel] *= scale;
-    layer.epilogue.bias[channel] = layer.epilogue.bias[channel] * scale + bias;
-  }
+  const Epilogue& affine = epilogue_of(m.root());
+  if (!layer.epilogue.stages.empty())
+    return !affine.scale.empty() ? m.decline("an activation or an add comes first") : nullptr;
+  if (crosses_channels(m)) return decline_axis(m);
+  fold_into_scale(layer.epilogue, affine);
   return m.emit(m.node(inner), layer, m.node(inner).inputs);
 }
 
@@ -39,6 +41,9 @@ Value* append_stage(Match& m) {
   Layer layer = op_of<Layer>(m.node(inner));
   std::vector<Value*> inputs = m.node(inner).inputs;
   if (layer.epilogue.stages.size() == Target::max_stages) return m.decline("the epilogue has no free stage");
+  if (crosses_channels(m)) return decline_axis(m);
+  if (!epilogue_of(m.root()).slopes.empty() && !layer.epilogue.slopes.empty())
+    return m.decline("the layer has slopes already");
   if (is_add(m.root())) {
     if (layer.epilogue.has_addend()) return m.decline("the layer has an addend already");
     inputs.push_back(m[y]);
@@ -52,12 +57,12 @@ Value* append_stage(Match& m) {
 void fuse_layers(Rewriter& rewriter) {
   const auto layer = [] { return op<Layer>().as(inner); };
   static const Rule rules[] = {
-      {fusion::conv_batch_norm, node(is_affine, layer()), fold_affine},
+      {fusion::conv_batch_norm, node(only_scales, layer()), fold_affine},
       {fusion::conv_activation, node(is_activation, layer()), append_stage},
       // Of two layers, the add prefers one with no activation, whose epilogue can then stay in registers.
       {fusion::conv_add, node(is_add, layer().where(has_no_stages), y).commutative(), append_stage},
       {fusion::conv_add, node(is_add, layer(), y).commutative(), append_stage},
-      {fusion::conv_add, op<Add>(layer().shared(), y).commutative(),
+      {fusion::conv_add, node(may_broadcast, layer().shared(), y).commutative(),
        [](Match& m) {
          return m.decline("the shapes {} and {} may differ", bracketed(m[inner]->type.shape),
                           bracketed(m[y]->type.shape));

@@ -2,11 +2,14 @@
 
 #include <cmath>
 #include <limits>
+#include <set>
 
-#include "ops/elementwise.hpp"
+#include "ops/activations.hpp"
+#include "ops/internal.hpp"
 #include "ops/matmul.hpp"
 #include "ops/normalization.hpp"
 #include "ops/quantization.hpp"
+#include "ops/shape.hpp"
 #include "passes/passes.hpp"
 #include "passes/vocabulary.hpp"
 
@@ -47,11 +50,8 @@ std::optional<Affine> arithmetic(const Node& node) {
   if (!constant || constant.size() == 0 || type.shape != node.output()->type.shape ||
       (constant_first && node.op.is<Div>()))
     return std::nullopt;
-  if (constant.size() > 1) {
-    const auto axis = std::ranges::find(constant.shape(), constant.size());
-    if (axis == constant.shape().end()) return std::nullopt;
-    affine.axis = type.rank() - (constant.shape().end() - axis);
-  }
+  affine.axis = axis_of(constant, type.rank());
+  if (constant.size() > 1 && !affine.axis) return std::nullopt;
   for (const float value : constant.elements<float>()) {
     const bool subtracts = node.op.is<Sub>();
     const float scale = node.op.is<Mul>()             ? value
@@ -65,6 +65,18 @@ std::optional<Affine> arithmetic(const Node& node) {
   return affine;
 }
 
+std::optional<Stage> as_power(const Node& node) {
+  const std::optional<float> exponent = scalar_of(node.input(1));
+  if (!exponent || !std::isfinite(*exponent) || node.input(0)->type != node.output()->type) return std::nullopt;
+  return *exponent == 0.5F ? Stage{Stage::Kind::sqrt} : Stage{Stage::Kind::power, *exponent};
+}
+
+std::optional<Stage> as_prelu(const Node& node) {
+  if (const std::optional<float> slope = scalar_of(node.input(1))) return Stage{Stage::Kind::leaky_relu, *slope};
+  if (!axis_of(node.input(1)->constant, node.input(0)->type.rank())) return std::nullopt;
+  return Stage{Stage::Kind::prelu};
+}
+
 bool is_weights(const Value* value) {
   const Node* source = value->producer;
   const bool fixed =
@@ -74,9 +86,16 @@ bool is_weights(const Value* value) {
 
 }  // namespace
 
+std::optional<int64_t> axis_of(const Tensor& constant, int64_t rank) {
+  const auto axis = std::ranges::find(constant.shape(), constant.size());
+  if (constant.size() <= 1 || axis == constant.shape().end()) return std::nullopt;
+  return rank - (constant.shape().end() - axis);
+}
+
 std::optional<Affine> as_affine(const Node& node) {
   if (!is_float_node(node)) return std::nullopt;
   if (node.op.is<Add, Sub, Mul, Div>()) return arithmetic(node);
+  if (node.op.is<Neg>()) return Affine{node.input(0), {}, {-1}, {-0.0F}};
   const auto* norm = node.op.as<BatchNormalization>();
   if (norm && has_constant_parameters(node) && node.input(0)->type.rank() >= 2) return batch_norm(node, norm->epsilon);
   return std::nullopt;
@@ -93,11 +112,37 @@ std::optional<Stage> as_activation(const Node& node) {
   if (node.op.is<Tanh>()) return Stage{tanh};
   if (const auto* hard = node.op.as<HardSigmoid>()) return Stage{hard_sigmoid, hard->alpha, hard->beta};
   if (node.op.is<HardSwish>()) return Stage{hard_swish, 1.0F / 6, 0.5F};
+  if (node.op.is<PRelu>()) return as_prelu(node);
+  if (node.op.is<Softplus>()) return Stage{softplus};
+  if (node.op.is<Mish>()) return Stage{mish};
+  if (const auto* form = node.op.as<Gelu>()) return Stage{form->approximate == "tanh" ? gelu_tanh : gelu};
+  if (const auto* unit = node.op.as<Elu>()) return Stage{elu, unit->alpha, 1};
+  if (const auto* unit = node.op.as<Selu>()) return Stage{elu, unit->alpha * unit->gamma, unit->gamma};
+  if (node.op.is<Abs>()) return Stage{abs};
+  if (node.op.is<Sqrt>()) return Stage{sqrt};
+  if (node.op.is<Exp>()) return Stage{exp};
+  if (node.op.is<Log>()) return Stage{log};
+  if (node.op.is<Reciprocal>()) return Stage{power, -1};
+  if (node.op.is<Pow>()) return as_power(node);
   return std::nullopt;
 }
 
 bool is_residual_add(const Node& node) {
   return node.op.is<Add>() && is_float_node(node) && node.input(0)->type == node.input(1)->type;
+}
+
+bool depends_on_data(const Value* value) {
+  std::set<const Value*> seen;
+  for (std::vector<const Value*> pending{value}; !pending.empty();) {
+    const Value* next = pending.back();
+    pending.pop_back();
+    if (next == nullptr || next->constant || !seen.insert(next).second) continue;
+    const Node* node = next->producer;
+    if (node && node->op.is<Sizes, ShapeOf>()) continue;
+    if (node == nullptr || !node->op.can_evaluate()) return true;
+    pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+  }
+  return false;
 }
 
 std::optional<LinearMap> as_linear_map(const Node& node) {

@@ -9,7 +9,7 @@
 // What ONNX's nodes mean, whichever way they are spelled. The passes and the quantizer both go by these.
 namespace qfuse {
 
-/// input * scale + bias, with constants: a batch norm, or an Add, Sub, Mul or Div.
+/// input * scale + bias, with constants: a batch norm, a Neg, or an Add, Sub, Mul or Div.
 struct Affine {
   Value* input = nullptr;
   /// The axis that the constants run along. Absent if there is one of each.
@@ -20,11 +20,17 @@ struct Affine {
 
 std::optional<Affine> as_affine(const Node& node);
 
-/// For a float activation function with constant parameters.
+/// The one axis of a value of this rank that a constant of several elements runs along, as it broadcasts.
+std::optional<int64_t> axis_of(const Tensor& constant, int64_t rank);
+
+/// For a float function of the first input, with constant parameters. The slopes of a `prelu` run along one axis.
 std::optional<Stage> as_activation(const Node& node);
 
 /// Whether it adds two float tensors that have the same shape for every input.
 bool is_residual_add(const Node& node);
+
+/// Whether it takes a run to know the value: otherwise it follows from constants and sizes, once for each plan.
+bool depends_on_data(const Value* value);
 
 /// A float Conv, Gemm or MatMul, as (data * weights) * scale + bias, where all but the data are constant.
 struct LinearMap {

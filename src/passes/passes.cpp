@@ -12,6 +12,7 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Pre
   fold_sizes(rewriter);
   isolate_dynamic_shapes(rewriter);
   type_quantized_values(rewriter);
+  match_formulas(rewriter);
   select_kernels(rewriter);
   keep_int8(rewriter);
   fuse_layers(rewriter);
@@ -20,7 +21,7 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Pre
   chain_pointwise(rewriter);
   fold_rescaling(rewriter);
   fold_constants(rewriter, true);
-  select_bf16(rewriter, precision);
+  select_bf16(graph, precision, switches.allows(fusion::fold_casts));
   graph.verify();
   return rewriter.declined();
 }

@@ -26,7 +26,9 @@ void fold_sizes(Rewriter& rewriter);
 void isolate_dynamic_shapes(Rewriter& rewriter);
 /// Turns Q/DQ pairs into quantized values, with a Pointwise on either side.
 void type_quantized_values(Rewriter& rewriter);
-/// Turns convolutions, matrix products, activations and averages into Layer, Pointwise and Average.
+/// Turns an activation that is spelled as several nodes into one.
+void match_formulas(Rewriter& rewriter);
+/// Turns convolutions, matrix products, activations, arithmetic and averages into Layer, Pointwise and Average.
 void select_kernels(Rewriter& rewriter);
 /// Moves quantize up and dequantize down, past the operators that only move or pick elements.
 void keep_int8(Rewriter& rewriter);
@@ -41,7 +43,7 @@ void chain_pointwise(Rewriter& rewriter);
 /// Folds the rescaling of an INT8 layer's sums back into it.
 void fold_rescaling(Rewriter& rewriter);
 /// Makes float layers and matrix products read bf16, which their producers then write.
-void select_bf16(Rewriter& rewriter, const Precision& precision);
+void select_bf16(Graph& graph, const Precision& precision, bool fold_casts);
 
 }  // namespace passes
 }  // namespace qfuse

@@ -8,8 +8,6 @@ namespace {
 
 using namespace ops;
 
-Pointwise one_stage(std::string_view label, Stage stage) { return {std::string(label), {.stages = {stage}}}; }
-
 Value* to_layer(Match& m) {
   std::optional<LinearMap> map = as_linear_map(m.root());
   if (!map) return nullptr;
@@ -18,18 +16,38 @@ Value* to_layer(Match& m) {
   return m.emit(layer, {m.root().input(0), m.root().input(1)});
 }
 
+std::optional<Stage> as_arithmetic(const Node& node) {
+  if (node.op.is<Add>()) return Stage{Stage::Kind::add};
+  if (node.op.is<Sub>()) return Stage{Stage::Kind::subtract};
+  if (node.op.is<Mul>()) return Stage{Stage::Kind::multiply};
+  if (node.op.is<Div>()) return Stage{Stage::Kind::divide};
+  return std::nullopt;
+}
+
 Value* to_pointwise(Match& m) {
   const Node& root = m.root();
   const std::string_view label = root.op.name();
-  if (const std::optional<Stage> activation = as_activation(root))
-    return m.emit(one_stage(label, *activation), {root.input(0)});
-  if (const std::optional<Affine> affine = as_affine(root)) {
-    if (affine->axis && affine->scale.size() > 1)
-      return m.emit(Pointwise{std::string(label), {affine->scale, affine->bias}, *affine->axis}, {affine->input});
-    if (affine->scale.size() == 1)
-      return m.emit(one_stage(label, {Stage::Kind::affine, affine->scale[0], affine->bias[0]}), {affine->input});
+  const std::optional<Stage> activation = as_activation(root);
+  const std::optional<Affine> affine = as_affine(root);
+  const std::optional<Stage> arithmetic = as_arithmetic(root);
+  if (!(activation || affine || arithmetic) || !depends_on_data(root.output())) return nullptr;
+  if (activation) {
+    Pointwise pointwise = one_stage(label, *activation);
+    if (activation->kind == Stage::Kind::prelu) {
+      pointwise.epilogue.slopes = root.input(1)->constant.to_vector<float>();
+      pointwise.channel_axis = axis_of(root.input(1)->constant, root.output()->type.rank()).value();
+    }
+    return m.emit(pointwise, {root.input(0)});
   }
-  return is_residual_add(root) ? m.emit(one_stage(label, {Stage::Kind::add}), root.inputs) : nullptr;
+  if (affine && affine->axis && affine->scale.size() > 1)
+    return m.emit(Pointwise{std::string(label), {affine->scale, affine->bias}, *affine->axis}, {affine->input});
+  if (affine && affine->scale.size() == 1)
+    return m.emit(one_stage(label, {Stage::Kind::affine, affine->scale[0], affine->bias[0]}), {affine->input});
+  if (!arithmetic) return nullptr;
+  Value* result = m.emit(one_stage(label, *arithmetic), root.inputs);
+  // Broadcasting can make a size without a formula, and what follows is only known to be equal to the old one.
+  result->type.shape = root.output()->type.shape;
+  return result;
 }
 
 Value* to_average(Match& m) {
@@ -40,19 +58,13 @@ Value* to_average(Match& m) {
 }  // namespace
 
 void select_kernels(Rewriter& rewriter) {
-  // Formulas of several nodes come first, while their parts are still ONNX's.
-  static const Rule formulas[] = {
-      {fusion::silu, op<Mul>(x, op<Sigmoid>(x)).commutative().where(writes_float),
-       [](Match& m) { return m.emit(one_stage("SiLU", {Stage::Kind::silu}), {m[x]}); }},
-  };
-  static const Rule single_nodes[] = {
+  static const Rule rules[] = {
       {{}, node(writes_float), to_layer},
       {{}, node(writes_float), to_pointwise},
       {{}, op<AveragePool>(x).where(writes_float), to_average},
       {{}, op<GlobalAveragePool>(x).where(writes_float), [](Match& m) { return m.emit(Average{}, {m[x]}); }},
   };
-  rewriter.apply(formulas);
-  rewriter.apply(single_nodes);
+  rewriter.apply(rules);
 }
 
 }  // namespace qfuse::passes

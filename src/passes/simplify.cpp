@@ -49,6 +49,17 @@ Value* bound_to_clip(Match& m) {
   return m.emit(Clip{}, m.root().op.is<Max>() ? std::vector{m[x], scalar} : std::vector<Value*>{m[x], nullptr, scalar});
 }
 
+Value* remove_cast(Match& m) {
+  const DType dtype = m.root().output()->type.dtype;
+  if (m[x]->type.dtype == dtype) return m[x];
+  const auto same_cast = [&](const Node* other) {
+    return other->op.is<Cast>() && other->input(0) == m[x] && other->output()->type.dtype == dtype;
+  };
+  if (std::ranges::count_if(m[x]->readers, same_cast) == 1) return nullptr;
+  const Node& first = *std::ranges::find_if(m.graph().nodes(), same_cast, [](const Node& other) { return &other; });
+  return &first == &m.root() ? nullptr : first.output();
+}
+
 Value* fold_pad(Match& m) {
   const Node& pad = m.node(inner);
   Conv conv = op_of<Conv>(m.root());
@@ -80,6 +91,7 @@ void simplify(Rewriter& rewriter) {
       {{}, op<Min>(x, y).commutative().where(writes_float), bound_to_clip},
       {{}, op<Max>(x, y).commutative().where(writes_float), bound_to_clip},
       {{}, op<Gather>(x, y), gather_to_slice},
+      {fusion::remove_casts, op<Cast>(x), remove_cast},
       {fusion::conv_pad, op<Conv>(op<Pad>(x).as(inner)), fold_pad},
   };
   rewriter.apply(rules);

@@ -59,10 +59,43 @@ inline bool rescales_sums(const Node& node) {
 
 inline bool writes_float(const Node& node) { return node.output()->type.dtype == DType::f32; }
 
+/// A Pointwise that only scales and shifts floats: each channel by its own constants, or all alike.
+inline bool only_scales(const Node& node) {
+  const auto* pointwise = node.op.as<ops::Pointwise>();
+  if (pointwise == nullptr || !writes_float(node) || rescales_sums(node)) return false;
+  const Epilogue& epilogue = pointwise->epilogue;
+  if (!epilogue.scale.empty()) return epilogue.stages.empty();
+  return epilogue.stages.size() == 1 && epilogue.stages[0].kind == Stage::Kind::affine;
+}
+
+/// Continues the scale and the bias of `first`, which has no stages, with the epilogue of such a Pointwise.
+inline void fold_into_scale(Epilogue& first, const Epilogue& affine) {
+  for (size_t channel = 0; channel < first.scale.size(); ++channel) {
+    const float scale = affine.scale.empty() ? affine.stages[0].alpha : affine.scale[channel];
+    const float bias = affine.scale.empty() ? affine.stages[0].beta : affine.bias[channel];
+    first.scale[channel] *= scale;
+    first.bias[channel] = first.bias[channel] * scale + bias;
+  }
+}
+
+/// A Pointwise that is one stage.
+inline ops::Pointwise one_stage(std::string_view label, Stage stage) {
+  return {std::string(label), {.stages = {stage}}};
+}
+
+/// The same epilogue with a float result, which is rounded as its bytes were.
+inline Epilogue rounding_to_float(Epilogue epilogue) {
+  epilogue.stages.push_back(
+      {Stage::Kind::round, epilogue.output.scale, static_cast<float>(epilogue.output.zero_point)});
+  epilogue.dtype = DType::f32;
+  return epilogue;
+}
+
 /// Continues `first`, which ends in float, with the stages and the store of `second`, which has no scale or bias.
 inline Epilogue followed_by(Epilogue first, const Epilogue& second) {
   first.stages.insert(first.stages.end(), second.stages.begin(), second.stages.end());
   if (second.has_addend()) first.addend = second.addend;
+  if (!second.slopes.empty()) first.slopes = second.slopes;
   first.dtype = second.dtype;
   first.output = second.output;
   return first;

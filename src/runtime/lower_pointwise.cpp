@@ -5,68 +5,70 @@
 namespace qfuse::lowerings {
 namespace {
 
+using kernels::Walk;
+
 StepInfo describe(const Planner& planner, const Node& node, const ops::Pointwise& op) {
-  const bool reads_float = node.input(0)->type.dtype == DType::f32;
-  const bool writes_float = op.epilogue.dtype == DType::f32;
-  const std::string conversion = reads_float ? "quantize" : writes_float ? "dequantize" : "requantize";
+  const DType input = node.input(0)->type.dtype;
+  const bool reads_float = is_float(input);
+  const bool writes_float = is_float(op.epilogue.dtype);
+  const std::string conversion =
+      reads_float ? (writes_float ? "cast" : "quantize") : (writes_float ? "dequantize" : "requantize");
   StepInfo info =
       planner.describe(node, op.label.empty() ? conversion : op.label, std::format("pointwise:{}", active_isa()));
-  info.dtype = reads_float || writes_float ? "f32" : "int8";
+  const bool computes_on_bytes = input == DType::u8 && !op.epilogue.only_stores();
+  info.dtype = computes_on_bytes || (!reads_float && !writes_float) ? "int8" : "f32";
   return info;
 }
 
 /// Whether this is a photo's few planes on their way to a convolution.
-bool interleaves(Planner& planner, const Node& node, const Epilogue& epilogue) {
-  if (epilogue.dtype != DType::u8 || !epilogue.scale.empty() || epilogue.has_addend() ||
-      !planner.wanted_order(node.output()))
+bool interleaves(Planner& planner, const Node& node, const ops::Pointwise& op) {
+  if (op.epilogue.dtype != DType::u8 || (op.epilogue.channels() > 0 && op.channel_axis != 1) ||
+      op.epilogue.has_addend() || !planner.wanted_order(node.output()))
     return false;
   const Layout input = planner.placed(node.input(0)).layout;
   return input.is_dense() && input.shape[1] > 1 && input.shape[1] <= kernels::max_interleaved_planes;
 }
 
-/// The input's own order, unless some bytes must move anyway: those go to where the next reader wants them.
-AxisOrder cheapest_order(Planner& planner, const Node& node) {
-  const AxisOrder own = planner.placed(node.input(0)).layout.order();
-  const bool moves_nothing =
-      std::ranges::all_of(node.inputs, [&](const Value* input) { return planner.lies_in(input, own, Spacing::rows); });
-  return moves_nothing ? own : planner.wanted_order(node.output()).value_or(own);
+/// The input under the output's shape, if it lies so that a walk in this order reads dense rows, or one element for
+/// each row.
+std::optional<Placed> walkable(Planner& planner, const Value* input, const Shape& shape, const AxisOrder& order) {
+  const bool has_rows = input->type.rank() == std::ssize(shape) && planner.lies_in(input, order, Spacing::rows);
+  Placed placed = has_rows ? planner.read(input, order, Spacing::rows) : planner.placed(input);
+  placed.layout = placed.layout.broadcast_to(shape);
+  const int64_t step = StridedLoop<2>({Layout::dense(shape, order), placed.layout}).take_innermost().strides[1];
+  return has_rows || step == 0 || step == 1 ? std::optional(placed) : std::nullopt;
 }
 
-/// The matrix that the kernel walks over.
-struct Site {
-  Planner::KernelOperands operands;
-  int64_t width = 1;
-};
-
-/// For an input of dense blocks of several rows with gaps between them, such as one plane of each image.
-std::optional<Site> site_of_blocks(Planner& planner, const Node& node) {
-  const Placed input = planner.placed(node.input(0));
-  const AxisOrder order = input.layout.order();
-  if (planner.lies_in(node.input(0), order, Spacing::rows)) return std::nullopt;
-  const Layout ordered = input.layout.transposed(order);
-  for (int64_t width = ordered.size(); const int64_t size : ordered.shape) {
-    width /= size;
-    const std::optional<Layout> blocks = ordered.reshaped({ordered.size() / width, width});
-    if (width > 1 && blocks && blocks->strides[1] == 1 && blocks->strides[0] >= width)
-      return Site{{{input, blocks->strides[0]}, {planner.write(node.output(), order, Spacing::dense), width}}, width};
-  }
-  return std::nullopt;
+Placed read(Planner& planner, const Value* input, const Shape& shape, const AxisOrder& order) {
+  if (const std::optional<Placed> placed = walkable(planner, input, shape, order)) return *placed;
+  const int64_t missing = std::ssize(shape) - input->type.rank();
+  AxisOrder own;
+  for (const int64_t axis : order)
+    if (axis >= missing) own.push_back(axis - missing);
+  Placed placed = planner.read(input, own, Spacing::rows);
+  placed.layout = placed.layout.broadcast_to(shape);
+  return placed;
 }
 
-Site site_of(Planner& planner, const Node& node, const ops::Pointwise& op) {
-  const bool per_channel = !op.epilogue.scale.empty();
-  if (!per_channel && !op.epilogue.has_addend())
-    if (const std::optional<Site> site = site_of_blocks(planner, node)) return *site;
+/// The order of the first input that is as large as the output, unless some bytes must move anyway: those go to where
+/// the next reader wants them.
+AxisOrder cheapest_order(Planner& planner, const Node& node, const Shape& shape) {
+  const std::optional<AxisOrder> wanted = planner.wanted_order(node.output());
+  const auto whole = std::ranges::find_if(node.inputs, [&](const Value* input) {
+    return planner.shape(input) == shape && (!input->constant || node.inputs.size() == 1);
+  });
+  if (whole == node.inputs.end()) return wanted.value_or(row_major(std::ssize(shape)));
+  const AxisOrder own = planner.placed(*whole).layout.order();
+  const bool moves_nothing = std::ranges::all_of(
+      node.inputs, [&](const Value* input) { return input->constant || walkable(planner, input, shape, own); });
+  return moves_nothing ? own : wanted.value_or(own);
+}
 
-  const Shape shape = planner.shape(node.input(0));
-  const AxisOrder order = per_channel ? axis_last(std::ssize(shape), op.channel_axis) : cheapest_order(planner, node);
-  Planner::KernelOperands operands{.input = planner.read(node.input(0), order, Spacing::rows)};
-  if (op.epilogue.has_addend()) operands.addend = planner.read(node.input(1), order, Spacing::rows);
-  operands.output = planner.write(node.output(), order, Spacing::rows);
-  const int64_t width = shape.empty() ? 1 : shape[order.back()];
-  const bool dense = operands.input.row_stride == width && operands.output.row_stride == width &&
-                     (!operands.addend || operands.addend->row_stride == width);
-  return {operands, dense && !per_channel ? element_count(shape) : width};
+/// Leads from each element to the index of its constants.
+Layout channels_of(const ops::Pointwise& op, const Shape& shape) {
+  Layout layout{shape, std::vector<int64_t>(shape.size())};
+  if (op.epilogue.channels() > 0) layout.strides[op.channel_axis] = 1;
+  return layout;
 }
 
 }  // namespace
@@ -74,26 +76,33 @@ Site site_of(Planner& planner, const Node& node, const ops::Pointwise& op) {
 bool pointwise(Planner& planner, const Node& node) {
   const auto* op = node.op.as<ops::Pointwise>();
   if (op == nullptr) return false;
-  const Value* input = node.input(0);
-  const Shape shape = planner.shape(input);
+  const Value* data = node.input(0);
+  const Shape shape = planner.shape(node.output());
   const int64_t rank = std::ssize(shape);
-  const int64_t size = element_count(shape);
-  const kernels::Pointwise pointwise{input->type.dtype, input->type.quantization.value_or(Quantization{}),
-                                     op->epilogue};
+  const kernels::Pointwise pointwise{data->type.dtype, data->type.quantization.value_or(Quantization{}), op->epilogue};
 
-  if (interleaves(planner, node, op->epilogue)) {
-    planner.add_kernel(describe(planner, node, *op),
-                       kernels::plan_interleaving_pointwise(pointwise, shape[0], shape[1], size / shape[0] / shape[1],
-                                                            active_isa(), planner.threads()),
-                       {planner.read(input, row_major(rank), Spacing::dense),
-                        planner.write(node.output(), channels_last(rank), Spacing::dense)});
+  if (interleaves(planner, node, *op)) {
+    const int64_t pixels = element_count(std::span(shape).subspan(2));
+    planner.add_kernel(
+        describe(planner, node, *op),
+        kernels::plan_interleaving_pointwise(pointwise, shape[0], shape[1], pixels, active_isa(), planner.threads()),
+        {planner.read(data, row_major(rank), Spacing::dense),
+         planner.write(node.output(), channels_last(rank), Spacing::dense)});
     return true;
   }
 
-  const auto [operands, width] = site_of(planner, node, *op);
+  const AxisOrder order = cheapest_order(planner, node, shape);
+  const Placed input = read(planner, data, shape, order);
+  std::optional<Placed> addend;
+  if (op->epilogue.has_addend()) addend = read(planner, node.input(1), shape, order);
+  const Placed output = planner.write(node.output(), order, Spacing::rows);
+  const Layout nowhere{shape, std::vector<int64_t>(rank)};
+  const Walk walk =
+      Walk::over({output.layout, input.layout, addend ? addend->layout : nowhere, channels_of(*op, shape)});
+  Planner::KernelOperands operands{{input, walk.rows.strides[Walk::input]}, {output, walk.rows.strides[Walk::output]}};
+  if (addend) operands.addend = {*addend, walk.rows.strides[Walk::addend]};
   planner.add_kernel(describe(planner, node, *op),
-                     kernels::plan_pointwise(pointwise, size / width, width, active_isa(), planner.threads()),
-                     operands);
+                     kernels::plan_pointwise(pointwise, walk, active_isa(), planner.threads()), operands);
   return true;
 }
 

@@ -8,6 +8,7 @@
 #include "graph/rewrite.hpp"
 #include "ops/fused.hpp"
 #include "ops/movement.hpp"
+#include "ops/quantization.hpp"
 #include "runtime/lowering.hpp"
 #include "runtime/memory_plan.hpp"
 
@@ -36,20 +37,20 @@ std::vector<bool> find_channels_last_wishes(const Graph& graph) {
   std::vector<bool> wanted(graph.value_count());
   const auto wants = [&](const Node& node) -> bool {
     if (const auto* layer = node.op.as<ops::Layer>()) return layer->conv.has_value();
-    if (const auto* pointwise = node.op.as<ops::Pointwise>(); pointwise && !pointwise->epilogue.scale.empty())
-      return pointwise->channel_axis == 1;
-    if (node.op.is<ops::Pointwise, ops::Concat>()) return wanted[node.output()->id];
+    if (node.op.is<ops::Pointwise, ops::Concat, ops::DynamicQuantizeLinear>()) return wanted[node.output()->id];
     return node.op.is<ops::Average, ops::MaxPool>();
   };
   for (const Node& node : graph.nodes() | std::views::reverse)
     if (wants(node))
-      for (const Value* input : node.inputs) wanted[input->id] = true;
+      for (const Value* input : node.inputs)
+        if (input && input->type.rank() == node.output()->type.rank()) wanted[input->id] = true;
   return wanted;
 }
 
 }  // namespace
 
 std::string arithmetic_of(DType dtype) {
+  if (dtype == DType::bf16) return "bf16";
   return is_8_bit_integer(dtype) ? "int8" : dtype == DType::f32 ? "f32" : std::string(to_string(dtype));
 }
 

@@ -13,6 +13,20 @@ ACTIVATIONS = {
     "silu": lambda g, x: g.Mul(g.Sigmoid(x), x),
     "hard_sigmoid": lambda g, x: g.HardSigmoid(x, alpha=0.3, beta=0.4),
     "hard_swish": lambda g, x: g.HardSwish(x),
+    "prelu_of_one_slope": lambda g, x: g.PRelu(x, [0.3]),
+    "softplus": lambda g, x: g.Softplus(x),
+    "log_sigmoid": lambda g, x: g.Neg(g.Softplus(g.Neg(x))),
+    "mish": lambda g, x: g.Mish(x),
+    "gelu": lambda g, x: g.Gelu(x),
+    "gelu_tanh": lambda g, x: g.Gelu(x, approximate="tanh"),
+    "elu": lambda g, x: g.Elu(x, alpha=0.7),
+    "selu": lambda g, x: g.Selu(x),
+    "square": lambda g, x: g.Mul(x, x),
+    "abs": lambda g, x: g.Abs(x),
+    "sqrt": lambda g, x: g.Sqrt(g.Clip(x, 0.01)),
+    "exp": lambda g, x: g.Exp(g.Clip(x, None, 1.0)),
+    "log": lambda g, x: g.Log(g.Clip(x, 0.25)),
+    "pow_mul": lambda g, x: g.Mul(g.Pow(g.Abs(x), 1.3), 0.7),
 }
 
 

@@ -21,7 +21,7 @@ def test_the_whole_chain_is_one_step(activation, addend_first):
     steps = check(model, g.feeds())
     assert operations(steps) == ["conv"]
     conv = only(steps, "conv")
-    assert set(conv.fusions) - {"silu"} == {"conv-batch-norm", "conv-activation", "conv-add"}
+    assert set(conv.fusions) - {"silu", "activation-formula"} == {"conv-batch-norm", "conv-activation", "conv-add"}
     assert (conv.dtype, conv.macs) == ("f32", 2 * 19 * 9 * 7 * 5 * 3 * 3)
 
 

@@ -80,7 +80,7 @@ void KernelTest::expect_output(Dice& dice, const PlanKernel& plan, const Operand
 }
 
 void KernelTest::TearDown() {
-  if (!HasFailure() && case_interval() == 1) EXPECT_GT(varied_references_, references_ * 3 / 4);
+  if (!HasFailure() && case_interval() == 1 && references_ > 0) EXPECT_GT(varied_references_, references_ * 3 / 4);
 }
 
 std::string describe(const Geometry& geometry) {

@@ -84,6 +84,13 @@ class PointwiseKernel : public KernelTest {
 
   void check_stage(const Matrix& input, Stage stage) { check_floats(input, {.stages = {stage}}); }
 
+  void check_everywhere(Stage stage) {
+    check_stage(ties_and_neighbours(), stage);
+    check_stage(ties_and_neighbours(0.43F), stage);
+    check_stage(powers_of_both_signs(-149, 127), stage);
+    check_stage(row_of({infinity, -infinity, std::nan(""), 1}), stage);
+  }
+
   void check_interleaving(int64_t images, int64_t planes, int64_t pixels) {
     run_case([&](Dice& dice) {
       const DType dtype = dice.one_of({DType::f32, DType::u8});
@@ -118,6 +125,11 @@ TEST_P(PointwiseKernel, MatchesHoweverItIsSplit) {
 
 TEST_P(PointwiseKernel, RunsEveryExactStage) {
   for (const Stage stage : std::initializer_list<Stage>{{Kind::add},
+                                                        {Kind::subtract},
+                                                        {Kind::multiply},
+                                                        {Kind::divide},
+                                                        {Kind::abs},
+                                                        {Kind::sqrt},
                                                         {Kind::affine, 1.1F, -0.3F},
                                                         {Kind::round, 0x1p-5F, 0},
                                                         {Kind::round, 0x1p-5F, 131},
@@ -134,10 +146,49 @@ TEST_P(PointwiseKernel, RunsEveryExactStage) {
 }
 
 TEST_P(PointwiseKernel, BoundsTheErrorOfEveryInexactStage) {
-  for (const Kind kind : {Kind::sigmoid, Kind::tanh, Kind::silu}) {
-    check_stage(ties_and_neighbours(), {kind});
-    check_stage(powers_of_both_signs(-40, 127), {kind});
-  }
+  for (const Stage stage : std::initializer_list<Stage>{{Kind::sigmoid},
+                                                        {Kind::tanh},
+                                                        {Kind::silu},
+                                                        {Kind::softplus},
+                                                        {Kind::log_sigmoid},
+                                                        {Kind::mish},
+                                                        {Kind::gelu},
+                                                        {Kind::gelu_tanh},
+                                                        {Kind::elu, 1.7F, 1.05F},
+                                                        {Kind::exp},
+                                                        {Kind::log}})
+    check_everywhere(stage);
+}
+
+TEST_P(PointwiseKernel, RaisesToAnyPower) {
+  for (const float exponent : {1.0F, 2.0F, 3.0F, 4.0F, -1.0F, -4.0F, 5.0F, 6.0F, -7.0F, 0.3F, -2.5F})
+    check_everywhere({Kind::power, exponent});
+  check_stage(row_of({0, -2, infinity, std::nan("")}), {Kind::power, 0});
+}
+
+TEST_P(PointwiseKernel, TakesASlopeForEachChannel) {
+  for (const int64_t channels : {3, 16, 37, 1500})
+    run_case([&](Dice& dice) {
+      Epilogue epilogue = random_epilogue(dice, true);
+      epilogue.stages.insert(epilogue.stages.begin(), {Kind::prelu});
+      for (int64_t channel = 0; channel < channels; ++channel) epilogue.slopes.push_back(dice.real(-1, 1));
+      expect_pointwise(dice, random_matrix(dice, DType::f32, 5, channels), {}, epilogue);
+    });
+}
+
+TEST_P(PointwiseKernel, RoundsToBf16AndBack) {
+  std::vector<float> floats{infinity, -infinity, std::numeric_limits<float>::max(), 0};
+  // Ties next to an even and an odd neighbour, and the floats on each side of them.
+  for (const float tie : {1 + 0x1p-8F, 1 + 0x3p-8F, -0x1.ffp7F})
+    floats.insert(floats.end(), {std::nextafter(tie, 0.0F), tie, std::nextafter(tie, 2 * tie)});
+  const std::vector<float> expected{infinity,    -infinity,   infinity,    0,    1,    1,   1 + 0x1p-7F,
+                                    1 + 0x1p-7F, 1 + 0x1p-6F, 1 + 0x1p-6F, -255, -256, -256};
+  const Tensor input = Tensor::vector(floats);
+  const Tensor narrow(DType::bf16, input.shape());
+  plan_pointwise({.epilogue = {.dtype = DType::bf16}}, 1, input.size(), GetParam(),
+                 1)({{input.data()}, {narrow.data()}});
+  plan_pointwise({DType::bf16}, 1, input.size(), GetParam(), 1)({{narrow.data()}, {input.data()}});
+  EXPECT_EQ(input.to_vector<float>(), expected);
 }
 
 TEST_P(PointwiseKernel, RoundsHalvesToEvenAndSaturates) {

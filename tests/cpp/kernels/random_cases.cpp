@@ -22,6 +22,7 @@ Stage random_exact_stage(Dice& dice) {
                              {Kind::round, random_quantization(dice).scale, dice.one_of({0.0F, 77.0F, 200.0F})},
                              random_clamp(dice),
                              {Kind::leaky_relu, dice.real(0.01F, 0.3F)},
+                             {Kind::abs},
                              {Kind::hard_sigmoid, 0.2F, 0.5F},
                              {Kind::hard_swish, 1.0F / 6, 0.5F}});
 }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 namespace qfuse::kernels {
 namespace {
@@ -13,24 +14,59 @@ constexpr double inexact_relative_error = 4 * std::numeric_limits<float>::epsilo
 /// The kernels hold exp within the normal floats, so a sigmoid ends at e^-87 and not at zero.
 constexpr double inexact_absolute_error = 1e-30;
 
-bool is_inexact(Kind kind) { return kind == Kind::sigmoid || kind == Kind::tanh || kind == Kind::silu; }
+/// The relative error that a stage may have at x.
+double allowed_error(Stage stage, float x) {
+  const double size = std::min(std::abs(x), 13.0F);
+  // clang-format off
+  switch (stage.kind) {
+    case Kind::sigmoid: case Kind::tanh: case Kind::silu: case Kind::softplus: case Kind::log_sigmoid: case Kind::mish:
+    case Kind::elu: case Kind::exp: case Kind::log: case Kind::power:
+      return inexact_relative_error;
+    // Their tails are exp(-x²/2) and exp(-x³/14), which magnify the rounding of these powers.
+    case Kind::gelu: return inexact_relative_error * (2 + (x < 0 ? size * size / 8 : 0));
+    case Kind::gelu_tanh: return inexact_relative_error * (2 + (x < 0 ? size * size * size / 16 : 0));
+    default: return 0;
+  }
+  // clang-format on
+}
 
-double apply(Stage stage, float x, float addend) {
+double softplus(double x) { return x > 50 ? x : std::log1p(std::exp(x)); }
+
+/// x times a gate that vanishes faster than x grows.
+double gated(double x, double gate) { return gate == 0 ? 0 : x * gate; }
+
+double apply(Stage stage, float x, float addend, float slope) {
   const auto [kind, alpha, beta] = stage;
   const auto gate = [&] { return std::clamp(std::fma(x, alpha, beta), 0.0F, 1.0F); };
   const double wide = x;
   // clang-format off
   switch (kind) {
     case Kind::add: return x + addend;
+    case Kind::subtract: return x - addend;
+    case Kind::multiply: return x * addend;
+    case Kind::divide: return x / addend;
     case Kind::affine: return std::fma(x, alpha, beta);
     case Kind::round: return (std::clamp(std::nearbyint(x / alpha) + beta, 0.0F, 255.0F) - beta) * alpha;
     case Kind::clamp: return std::clamp(x, alpha, beta);
     case Kind::leaky_relu: return x < 0 ? x * alpha : x;
+    case Kind::prelu: return x < 0 ? x * slope : x;
     case Kind::sigmoid: return 1 / (1 + std::exp(-wide));
     case Kind::tanh: return std::tanh(wide);
-    case Kind::silu: return wide / (1 + std::exp(-wide));
+    case Kind::silu: return gated(wide, 1 / (1 + std::exp(-wide)));
     case Kind::hard_sigmoid: return gate();
     case Kind::hard_swish: return x * gate();
+    case Kind::softplus: return softplus(wide);
+    case Kind::log_sigmoid: return -softplus(-wide);
+    case Kind::mish: return gated(wide, std::tanh(softplus(wide)));
+    case Kind::gelu: return gated(wide, std::erfc(-wide / std::numbers::sqrt2) / 2);
+    case Kind::gelu_tanh:
+      return gated(wide, 1 / (1 + std::exp(-std::sqrt(8 / std::numbers::pi) * (wide + 0.044715 * wide * wide * wide))));
+    case Kind::elu: return x < 0 ? alpha * std::expm1(wide) : beta * wide;
+    case Kind::abs: return std::abs(x);
+    case Kind::sqrt: return std::sqrt(x);
+    case Kind::exp: return std::exp(wide);
+    case Kind::log: return std::log(wide);
+    case Kind::power: return std::pow(wide, alpha);
   }
   // clang-format on
   fail("unknown stage");
@@ -41,7 +77,7 @@ double byte_at_level(float level, int32_t zero_point) {
 }
 
 double stored(const Epilogue& epilogue, double y) {
-  if (epilogue.dtype == DType::f32) return y;
+  if (epilogue.dtype == DType::f32) return static_cast<float>(y);
   return byte_at_level(static_cast<float>(y) / epilogue.output.scale, epilogue.output.zero_point);
 }
 
@@ -49,7 +85,6 @@ double stored(const Epilogue& epilogue, double y) {
 
 Expected reference_epilogue(const Epilogue& epilogue, const Matrix& results, const Matrix& addend) {
   if (epilogue.dtype == DType::i32) return {results};
-  const bool inexact = !epilogue.stages.empty() && is_inexact(epilogue.stages.back().kind);
   const Quantization meaning = epilogue.addend.value_or(Quantization{});
   Expected expected{{epilogue.dtype, results.rows, results.channels}};
   for (int64_t row = 0; row < results.rows; ++row)
@@ -58,8 +93,13 @@ Expected reference_epilogue(const Epilogue& epilogue, const Matrix& results, con
           addend.values.empty() ? 0 : static_cast<float>(addend.at(row, channel) - meaning.zero_point) * meaning.scale;
       double y = static_cast<float>(results.at(row, channel));
       if (!epilogue.scale.empty()) y = std::fma(static_cast<float>(y), epilogue.scale[channel], epilogue.bias[channel]);
-      for (const Stage& stage : epilogue.stages) y = apply(stage, static_cast<float>(y), other);
-      const double error = inexact ? std::abs(y) * inexact_relative_error + inexact_absolute_error : 0;
+      const float slope = epilogue.slopes.empty() ? 0 : epilogue.slopes[channel];
+      double relative = 0;
+      for (const Stage& stage : epilogue.stages) {
+        relative = allowed_error(stage, static_cast<float>(y));
+        y = apply(stage, static_cast<float>(y), other, slope);
+      }
+      const double error = relative > 0 && std::isfinite(y) ? std::abs(y) * relative + inexact_absolute_error : 0;
       expected.low.at(row, channel) = stored(epilogue, y - error);
       expected.high.at(row, channel) = stored(epilogue, y + error);
     }

@@ -8,7 +8,7 @@
 
 namespace qfuse::kernels {
 
-/// The bounds on each output. They are equal, except after a sigmoid, a tanh or a silu.
+/// The bounds on each output. They are equal, except after a stage such as a sigmoid.
 struct Expected {
   Matrix low;
   Matrix high = low;

@@ -1,0 +1,118 @@
+// The stages that are functions of one vector. Each takes any float, and lets a NaN through.
+#if defined(QFUSE_KERNELS_ACTIVATIONS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef QFUSE_KERNELS_ACTIVATIONS_INL
+#undef QFUSE_KERNELS_ACTIVATIONS_INL
+#else
+#define QFUSE_KERNELS_ACTIVATIONS_INL
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include <limits>
+
+#include "kernels/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace qfuse::kernels::HWY_NAMESPACE::activations {
+
+/// Up to here exp gives normal floats on both sides. Smaller ones are slow on many CPUs.
+inline constexpr float largest_exponent = 87;
+inline constexpr float infinity = std::numeric_limits<float>::infinity();
+
+HWY_INLINE F32 all(float value) { return hn::Set(f32, value); }
+
+/// In this order of operands, a NaN stays a NaN.
+HWY_INLINE F32 clamp(F32 x, F32 low, F32 high) { return hn::Min(high, hn::Max(low, x)); }
+HWY_INLINE F32 relu(F32 x) { return hn::Max(all(0), x); }
+HWY_INLINE F32 size_up_to(float limit, F32 x) { return hn::Min(all(limit), hn::Abs(x)); }
+HWY_INLINE F32 leaky_relu(F32 x, F32 slope) { return hn::IfNegativeThenElse(x, hn::Mul(x, slope), x); }
+
+/// Beyond 104 the result is too large for a float anyway.
+template <class V>
+HWY_INLINE V exp(V x) {
+  const hn::DFromV<V> d;
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(d, hn::Min(hn::Set(d, 104), x)));
+}
+
+/// Of a number that is not negative.
+template <class V>
+HWY_INLINE V log_of_size(V x) {
+  const hn::DFromV<V> d;
+  return hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Set(d, -infinity),
+                        hn::IfThenElse(hn::IsFinite(x), hn::Log(d, x), x));
+}
+
+HWY_INLINE F32 log(F32 x) { return hn::IfThenElse(hn::Lt(x, all(0)), hn::NaN(f32), log_of_size(x)); }
+
+HWY_INLINE F32 one_plus_exp(F32 x) {
+  return hn::Add(all(1), hn::Exp(f32, clamp(x, all(-largest_exponent), all(largest_exponent))));
+}
+
+HWY_INLINE F32 sigmoid(F32 x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Div(all(1), one_plus_exp(hn::Neg(x)))); }
+HWY_INLINE F32 tanh(F32 x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(f32, x)); }
+HWY_INLINE F32 silu(F32 x) { return hn::Div(hn::Max(all(-largest_exponent), x), one_plus_exp(hn::Neg(x))); }
+
+HWY_INLINE F32 softplus(F32 x) {
+  return hn::Add(relu(x), hn::Log1p(f32, hn::Exp(f32, hn::Neg(size_up_to(largest_exponent, x)))));
+}
+
+/// With n = exp(x) * (exp(x) + 2), tanh(softplus(x)) is n / (n + 2), which is 1 long before x is 20.
+HWY_INLINE F32 mish(F32 x) {
+  const F32 bounded = hn::Max(all(-largest_exponent), x);
+  const F32 power = hn::Exp(f32, hn::Min(all(20), bounded));
+  const F32 n = hn::Mul(power, hn::Add(power, all(2)));
+  return hn::Mul(bounded, hn::Div(n, hn::Add(n, all(2))));
+}
+
+/// relu(x) - a * Φ(-a) for a = |x|, so that nothing cancels in the tail. Φ(-a) * exp(a² / 2) is a polynomial in
+/// 1 / (1 + 5a / 16), fitted on [0, 12.5] to a relative error of 2.2e-7.
+HWY_INLINE F32 gelu(F32 x) {
+  const F32 a = size_up_to(12.5F, x);
+  const F32 t = hn::Div(all(1), hn::MulAdd(a, all(0.3125F), all(1)));
+  F32 sum = all(0.034959804F);
+  for (const float coefficient :
+       {-0.13419531F, 0.13744467F, -0.0016912196F, 0.103813134F, 0.11018481F, 0.124815755F, 0.12466844F})
+    sum = hn::MulAdd(sum, t, all(coefficient));
+  const F32 bell = hn::Exp(f32, hn::Mul(hn::Mul(a, a), all(-0.5F)));
+  return hn::NegMulAdd(hn::Mul(hn::Mul(a, t), sum), bell, relu(x));
+}
+
+/// The same form, since (1 + tanh(u)) / 2 is sigmoid(2u).
+HWY_INLINE F32 gelu_tanh(F32 x) {
+  constexpr float slope = 1.5957691F;  // 2 * sqrt(2 / pi)
+  const F32 a = size_up_to(9.5F, x);
+  const F32 exponent = hn::Mul(a, hn::MulAdd(hn::Mul(a, a), all(slope * 0.044715F), all(slope)));
+  return hn::Sub(relu(x), hn::Div(a, hn::Add(all(1), hn::Exp(f32, exponent))));
+}
+
+HWY_INLINE F32 elu(F32 x, F32 below, F32 above) {
+  return hn::IfThenElse(hn::Lt(x, all(0)), hn::Mul(below, hn::Expm1(f32, clamp(x, all(-largest_exponent), all(0)))),
+                        hn::Mul(above, x));
+}
+
+/// Each multiplication adds to the error, so this is for small exponents.
+HWY_INLINE F32 whole_power(F32 x, int exponent) {
+  if (exponent < 0) x = hn::Div(all(1), x);
+  F32 result = all(1);
+  for (int left = std::abs(exponent); left > 0; --left) result = hn::Mul(result, x);
+  return result;
+}
+
+/// In double, because exp magnifies the rounding of its argument. `remainder` is |exponent| modulo 2.
+HWY_INLINE F32 power(F32 x, float exponent, float remainder) {
+  const hn::ScalableTag<double> f64;
+  const hn::Half<hn::ScalableTag<float>> half;
+  const auto raise = [&](auto size) {
+    return hn::DemoteTo(half, exp(hn::Mul(log_of_size(hn::PromoteTo(f64, size)), hn::Set(f64, exponent))));
+  };
+  const F32 size = hn::Abs(x);
+  const F32 result = hn::Combine(f32, raise(hn::UpperHalf(half, size)), raise(hn::LowerHalf(half, size)));
+  if (remainder == 0) return result;
+  if (remainder == 1) return hn::CopySignToAbs(result, x);
+  return hn::IfThenElse(hn::And(hn::Lt(x, all(0)), hn::IsFinite(x)), hn::NaN(f32), result);
+}
+
+}  // namespace qfuse::kernels::HWY_NAMESPACE::activations
+HWY_AFTER_NAMESPACE();
+
+#endif
