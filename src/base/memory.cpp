@@ -14,15 +14,23 @@ namespace {
 constexpr int64_t huge_page = 2 << 20;
 constexpr int64_t smallest_on_huge_pages = huge_page / 4;
 
-std::shared_ptr<std::byte> allocate_aligned(int64_t bytes, int64_t alignment) {
-  void* memory = std::aligned_alloc(alignment, checked_add(bytes, read_slack + alignment - 1) / alignment * alignment);
-  require(memory != nullptr, "out of memory: {} bytes are needed", bytes);
-  return {static_cast<std::byte*>(memory), [](std::byte* start) { std::free(start); }};
+std::byte* aligned_up(void* memory, int64_t alignment) {
+  const auto address = reinterpret_cast<intptr_t>(memory);
+  return static_cast<std::byte*>(memory) + (round_up(address, alignment) - address);
 }
 
 }  // namespace
 
-std::shared_ptr<std::byte> allocate(int64_t bytes) { return allocate_aligned(bytes, cache_line); }
+std::shared_ptr<std::byte> allocate(int64_t bytes) {
+  // Aligned by hand: malloc hands a freed block out again, while aligned_alloc splits it and then finds it too small.
+  const int64_t alignment = bytes >= 2 * huge_page ? huge_page : cache_line;
+  void* memory = std::malloc(checked_add(bytes, read_slack + alignment));
+  require(memory != nullptr, "out of memory: {} bytes are needed", bytes);
+  std::byte* start = aligned_up(memory, alignment);
+  // A large block is fresh from the system, and faulting in small pages would cost more than filling them.
+  if (alignment == huge_page) madvise(start, bytes, MADV_HUGEPAGE);
+  return {start, [memory](std::byte*) { std::free(memory); }};
+}
 
 std::shared_ptr<std::byte> allocate_pages(int64_t bytes) {
   if (bytes < smallest_on_huge_pages) return allocate(bytes);
@@ -31,9 +39,7 @@ std::shared_ptr<std::byte> allocate_pages(int64_t bytes) {
   void* mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   require(mapping != MAP_FAILED, "out of memory: {} bytes are needed", bytes);
   madvise(mapping, mapped, MADV_HUGEPAGE);
-  const auto address = reinterpret_cast<intptr_t>(mapping);
-  return {static_cast<std::byte*>(mapping) + (round_up(address, huge_page) - address),
-          [mapping, mapped](std::byte*) { munmap(mapping, mapped); }};
+  return {aligned_up(mapping, huge_page), [mapping, mapped](std::byte*) { munmap(mapping, mapped); }};
 }
 
 std::byte* PageHeap::take_bytes(int64_t bytes) {

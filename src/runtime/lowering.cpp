@@ -58,8 +58,8 @@ void plain(Planner& planner, const Node& node) {
 
 void lower(Planner& planner, const Node& node) {
   using namespace lowerings;
-  for (const auto lowering :
-       {tap, empty, view, concat, relabel, int8_layer, float_layer, float_matmul, softmax, pool, pointwise})
+  for (const auto lowering : {tap, empty, view, concat, split, resize_or_pad, relabel, int8_layer, float_layer,
+                              float_matmul, softmax, pool, pointwise})
     if (lowering(planner, node)) return;
   plain(planner, node);
 }

@@ -11,6 +11,8 @@ void lower(Planner& planner, const Node& node);
 namespace lowerings {
 bool view(Planner& planner, const Node& node);
 bool concat(Planner& planner, const Node& node);
+bool split(Planner& planner, const Node& node);
+bool resize_or_pad(Planner& planner, const Node& node);
 bool relabel(Planner& planner, const Node& node);
 bool int8_layer(Planner& planner, const Node& node);
 bool float_layer(Planner& planner, const Node& node);

@@ -67,6 +67,57 @@ def convolutions():
         yield case("Conv", image, W(6, 4, 4, 3), auto_pad=auto_pad, strides=[2, 2])
 
 
+def deconvolutions():
+    image = X(2, 4, 5, 3)
+    for attributes in [
+        {"strides": [2, 2], "pads": [1, 1, 1, 1], "opset": 7},
+        {"strides": [3, 2], "pads": [0, 2, 4, 0], "output_padding": [2, 1]},
+        {"strides": [5, 4], "output_padding": [4, 0], "group": 2},
+        {"strides": [2, 3], "dilations": [4, 2], "pads": [7, 0, 1, 2], "group": 4},
+        {"dilations": [2, 1], "pads": [1, 3, 0, 0]},
+        {"strides": [2, 2], "auto_pad": "SAME_UPPER"},
+        {"strides": [3, 2], "auto_pad": "SAME_LOWER"},
+        {"strides": [2, 2], "output_shape": [9, 8]},
+    ]:
+        for weights in (W(4, 3, 4, 3), X(4, 3, 4, 3)):
+            bias = W(3 * attributes.get("group", 1))
+            yield case("ConvTranspose", image, weights, bias, kernel_shape=[4, 3], **attributes)
+    yield case("ConvTranspose", image, W(4, 8, 2, 2), strides=[2, 2])
+    yield case("ConvTranspose", image, W(4, 2, 1, 1), strides=[9, 9])
+    yield case("ConvTranspose", X(2, 3, 7), W(3, 2, 5), strides=[3], pads=[1, 2])
+    yield case("ConvTranspose", X(1, 2, 3, 4, 2), W(2, 3, 2, 3, 4), strides=[2, 1, 3], pads=[0, 1, 1, 1, 0, 2])
+
+
+def recurrences():
+    def layer(op, *optional, direction="forward", **attributes):
+        gates, outputs = {"RNN": (1, 2), "GRU": (3, 2), "LSTM": (4, 3)}[op]
+        count = 2 if direction == "bidirectional" else 1
+        known = {"bias": W(count, 10 * gates), "lengths": np.int32([4, 0, 2]), "peepholes": W(count, 15)}
+        known |= {"state": X(count, 3, 5), None: None}
+        operands = [X(4, 3, 6), W(count, 5 * gates, 6), W(count, 5 * gates, 5), *map(known.get, optional)]
+        return case(op, *operands, direction=direction, hidden_size=5, **{"outputs": outputs, **attributes})
+
+    for op in ("RNN", "GRU", "LSTM"):
+        yield layer(op, outputs=1, opset=7)
+        yield layer(op, None, "lengths", direction="reverse", clip=0.8)
+        yield layer(op, "bias", "lengths", "state", direction="bidirectional")
+    yield layer("RNN", "bias", direction="bidirectional", activations=["Relu", "Softsign"])
+    yield layer("GRU", "bias", None, "state", linear_before_reset=1)
+    yield layer("GRU", activations=["HardSigmoid", "LeakyRelu"], activation_alpha=[0.3, 0.1], activation_beta=[0.4])
+    yield layer("LSTM", "bias", None, "state", "state", "peepholes", direction="bidirectional")
+    yield layer("LSTM", "bias", input_forget=1, activations=["Sigmoid", "Softsign", "Relu"])
+
+
+def regions():
+    images = X(2, 3, 9, 11)
+    boxes = np.float32([[0, 0, 10, 8], [2.2, 3.7, 6.1, 4.2], [-4, 5, 30, 21], [7, 7, 7, 7], [40, 40, 50, 44]])
+    owners = [0, 1, 1, 0, 1]
+    for attributes in [{"opset": 10}, {"spatial_scale": 0.5}, {"mode": "max", "sampling_ratio": 2}]:
+        yield case("RoiAlign", images, boxes, owners, output_height=3, output_width=2, **attributes)
+    for scale in (1.0, 0.4):
+        yield case("MaxRoiPool", images, np.float32(np.c_[owners, boxes]), pooled_shape=[3, 2], spatial_scale=scale)
+
+
 def pools():
     image = X(2, 3, 9, 8)
     windows = [
@@ -84,6 +135,7 @@ def pools():
         yield case("MaxPool", image, **window)
         yield case("AveragePool", image, **window)
         yield case("AveragePool", image, count_include_pad=1, **window)
+    yield from (case("LpPool", image, p=p, **window) for p, window in enumerate(windows[:2], 2))
     for op in ("MaxPool", "AveragePool"):
         yield case(op, X(2, 3, 10), kernel_shape=[3], strides=[2], opset=7)
         yield case(op, X(1, 2, 5, 6, 7), kernel_shape=[2, 3, 2], pads=[1, 1, 0, 0, 1, 1])
@@ -111,6 +163,12 @@ def normalizations():
             yield case(op, X(2, 3, 4), opset=opset)
             yield case(op, X(2, 5, 1, 1), axis=1, opset=opset)
             yield from (case(op, X(2, 3, 4), axis=axis, opset=opset) for axis in (0, -1))
+        yield from (case(op, X(3, 70, 19), axis=axis) for axis in (1, 2))
+        yield case(op, X(90, 131))
+    yield case("LayerNormalization", X(2, 3, 4), W(4), opset=17)
+    yield case("LayerNormalization", X(2, 3, 4), W(3, 4), W(3, 4), axis=1, epsilon=0.1, outputs=3)
+    yield case("InstanceNormalization", X(2, 3, 4, 5), W(3), W(3), epsilon=0.1, opset=7)
+    yield case("GroupNormalization", X(2, 6, 5), W(6), W(6), num_groups=2)
     yield case("LRN", X(2, 7, 3, 4), size=5, alpha=0.5, beta=0.6, bias=2.0)
 
 
@@ -118,6 +176,21 @@ def elementwise():
     activations = ("Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh")
     functions = ("Neg", "Abs", "Sqrt", "Exp", "Log", "Erf", "Floor", "Ceil", "Reciprocal")
     yield from (case(op, X(3, 50)) for op in activations + functions)
+    smooth = ("Softplus", "Softsign", "Elu", "Selu", "Gelu", "Mish", "Sign", "Round", "IsNaN", "IsInf")
+    angles = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh")
+    yield from (case(op, X(3, 50)) for op in smooth + angles)
+    yield case("Gelu", X(50), approximate="tanh")
+    yield case("Selu", X(50), alpha=0.5, gamma=3.0)
+    yield case("Mod", X(50), X(50), fmod=1)
+    yield from (case("Mod", X(40, 1, dtype=np.int64), [-7, 9, -1], fmod=fmod) for fmod in (0, 1))
+    yield from (case(op, X(9, 1, dtype=bool), X(9, dtype=bool)) for op in ("And", "Or", "Xor"))
+    yield from (case(op, X(50, 1, dtype=np.int32), X(50, dtype=np.int32)) for op in ("LessOrEqual", "GreaterOrEqual"))
+    # Large enough for threads, with rows that do and do not divide the runs of the shared loop.
+    for shape in [(), (7,), (1500, 1), (4, 1, 1), (4, 1, 7), (1500, 7)]:
+        yield case("Where", X(4, 1500, 7, dtype=bool), X(*shape), X(7))
+    yield case("Max", X(30, 1), X(1, 2000))
+    yield case("Cast", X(50), to=TensorProto.FLOAT16)
+    yield case("Cast", X(50, dtype=np.float16), to=TensorProto.INT32)
     yield case("LeakyRelu", X(50), alpha=0.3, opset=7)
     yield case("HardSigmoid", X(50), alpha=0.7, beta=0.1, opset=7)
     yield from (case(op, X(50, dtype=np.int32)) for op in ("Relu", "Neg", "Abs"))
@@ -195,6 +268,40 @@ def movements():
     for mode in ("constant", "reflect", "edge", "wrap"):
         yield case("Pad", data, [1, 2, 0, 0, 1, 3], mode=mode)
         yield case("Pad", X(5, 6), [-1, 2, 1, -2], mode=mode)
+    yield case("Gather", X(700, 30, 5), np.arange(-30, 30, 3), axis=1)
+    yield from (case("Concat", X(9, width), X(9, 33 - width), axis=1) for width in (1, 2, 3, 5, 8, 13, 16))
+    yield case("Tile", data, [2, 1, 3])
+    yield case("Tile", data, [2, 0, 1])
+    yield from (case("DepthToSpace", X(2, 18, 2, 4), blocksize=3, mode=mode) for mode in ("DCR", "CRD"))
+    yield case("SpaceToDepth", X(2, 3, 4, 6), blocksize=2)
+    yield case("ReverseSequence", data, [2, 1, 0])
+    yield case("ReverseSequence", data, [3, 2], batch_axis=0, time_axis=1)
+
+
+def indexings():
+    data, places = X(3, 4, 5), np.int32([[[0, -1], [3, 1]], [[2, 2], [-4, 0]]])
+    yield from (case("GatherElements", data, places, axis=axis) for axis in (1, -1))
+    yield case("GatherND", data, [[0, -1], [2, 1]])
+    yield case("GatherND", data, [[[1], [0]], [[-1], [2]], [[3], [3]]], batch_dims=1)
+    yield case("Scatter", data, places, X(2, 2, 2), axis=1, opset=9)
+    for reduction in ("add", "mul", "max", "min"):
+        yield case("ScatterElements", data, places, X(2, 2, 2), axis=2, reduction=reduction)
+        yield case("ScatterND", data, [[1, 3], [0, 0], [1, -1]], X(3, 5), reduction=reduction)
+    yield case("ScatterND", data, [[[2]], [[-3]]], X(2, 1, 4, 5))
+    yield from (case("OneHot", X(6, 5, dtype=np.int64), 60, [0.5, 2.0], axis=axis) for axis in (0, 1, -1))
+    yield from (case("CumSum", data, 1, exclusive=flag, reverse=flag) for flag in (0, 1))
+    yield from (case("Range", *bounds) for bounds in [(2, 11, 3), (5, -200, -2), (3, 1, 1), (0.5, 2.0, 0.25)])
+
+
+def rankings():
+    ties = X(3, 400, 2, dtype=np.int32)
+    for op in ("ArgMax", "ArgMin"):
+        yield case(op, X(5, 4, 3), opset=7)
+        yield from (case(op, ties, axis=-2, keepdims=0, select_last_index=last) for last in (0, 1))
+    yield case("TopK", X(4, 9), k=3, outputs=2, opset=9)
+    yield case("TopK", X(3, 20000), [50], outputs=2)
+    for k, largest in [(0, 1), (1, 0), (30, 1), (30, 0), (400, 1)]:
+        yield case("TopK", ties, [k], axis=1, largest=largest, outputs=2)
 
 
 def resizes():
@@ -204,6 +311,7 @@ def resizes():
         yield case("Resize", image, [1.0, 1.0, 0.6, 0.75], mode=mode, opset=10)
         yield case("Resize", image, np.float32([]), np.float32([]), [1, 2, 9, 4], mode=mode, opset=11)
         yield case("Resize", image, None, [2.0, 2.0], axes=[2, 3], mode=mode)
+        yield case("Upsample", image, scales=[1.0, 1.0, 2.0, 3.0], mode=mode, opset=7)
 
 
 def reductions():
@@ -214,6 +322,9 @@ def reductions():
         yield case(op, data, noop_with_empty_axes=1)
         yield from (case(op, data, axes) for axes in ([-1, -2], [0, 2]))
         yield case(op, X(4, 9, dtype=np.int32), [1], keepdims=0)
+    for op in ("ReduceProd", "ReduceL1", "ReduceL2", "ReduceSumSquare"):
+        yield case(op, data, axes=[1, 3], opset=11)
+        yield case(op, X(9, 3, dtype=np.int32), [1], keepdims=0)
     yield case("ReduceSum", X(2, 0, 3), [1])
 
 
@@ -221,6 +332,7 @@ def quantizations():
     scales = [0.01, 0.02, 0.3]
     yield case("QuantizeLinear", X(200), 0.01, opset=10)
     yield case("QuantizeLinear", X(200), 0.01, output_dtype=TensorProto.INT8)
+    yield case("DynamicQuantizeLinear", X(4, 50), outputs=3)
     yield case("DequantizeLinear", X(4, 3, dtype=np.int32), scales)
     for dtype in (np.uint8, np.int8):
         yield case("QuantizeLinear", X(200), 0.01, dtype(9))
@@ -230,7 +342,8 @@ def quantizations():
 
 
 ARITHMETIC = (convolutions, pools, products, normalizations, elementwise, resizes, reductions, quantizations)
-CASES = [each for family in (*ARITHMETIC, shapes, movements) for each in family()]
+LAYERS = (deconvolutions, recurrences, regions)
+CASES = [each for family in (*ARITHMETIC, *LAYERS, shapes, movements, indexings, rankings) for each in family()]
 
 
 def check(model, feeds, directory):
@@ -277,6 +390,17 @@ def zeros_like(g, x):
     return g.Add(g.ConstantOfShape(g.Shape(x)), x)
 
 
+def count_along_width(g, x):
+    steps = g.Range(0, g.Gather(g.Shape(x), 3), 1)
+    return g.Tile(g.Add(x, g.Cast(steps, to=TensorProto.FLOAT)), g.Mod(g.Shape(x), 3))
+
+
+def rearrange_channels_last(g, x):
+    image = g.Pad(g.conv(x, 4, 8, kernel=3), [0, 0, 1, 0, 0, 0, 1, 1], mode="reflect")
+    first, second = g.Split(g.Resize(image, None, [1.0, 1.0, 2.0, 1.5], mode="linear"), [3, 5], axis=1, outputs=2)
+    return g.Resize(g.Concat(g.Softmax(second, axis=1), g.LogSoftmax(first, axis=2), axis=1), None, [2.0], axes=[-1])
+
+
 def branch_on_data(g, x):
     weights, doubled = g.weights(4, 1, 1), g.Add(x, x)
 
@@ -297,7 +421,17 @@ def branch_on_size(g, x):
 
 @pytest.mark.parametrize(
     "build",
-    [flatten_by_shape, shuffle_by_shape, expand_by_shape, pad_to_multiple, zeros_like, branch_on_data, branch_on_size],
+    [
+        flatten_by_shape,
+        shuffle_by_shape,
+        expand_by_shape,
+        pad_to_multiple,
+        zeros_like,
+        count_along_width,
+        rearrange_channels_last,
+        branch_on_data,
+        branch_on_size,
+    ],
 )
 def test_graph_follows_the_input_size(build, tmp_path):
     g = Builder()
@@ -334,6 +468,26 @@ def test_graph_follows_the_input_size(build, tmp_path):
         (case("Pad", X(0), [1, 1], mode="edge"), "empty"),
         (case("QuantizeLinear", X(2, 3), [0.1, 0.2]), "the scale"),
         (case("QuantizeLinear", X(2, 4), W(2, 2), block_size=2), "blocked"),
+        (case("ConvTranspose", X(1, 3, 4, 4), W(2, 3, 2, 2)), "has 3 channels"),
+        (case("ConvTranspose", X(1, 2, 1, 4), W(2, 3, 2, 2), pads=[1, 0, 1, 0]), "too small"),
+        (case("LSTM", X(2, 1, 3), W(1, 8, 4), W(1, 8, 2), hidden_size=2), "matrix of weights"),
+        (case("RNN", X(2, 1, 3), W(1, 2, 3), W(1, 2, 2), activations=["Swish"]), "Swish"),
+        (case("GRU", X(2, 1, 3), W(1, 6, 3), W(1, 6, 2), None, np.int32([3])), "length of 3"),
+        (case("GatherElements", X(2, 5), X(2, 20, dtype=np.int64), axis=1), "out of range"),
+        (case("GatherElements", X(2, 5), np.zeros((3, 1), np.int64), axis=1), "beyond"),
+        (case("GatherND", X(2, 5), [[0, 5]]), "out of range"),
+        (case("ScatterND", X(2, 5), [[2]], X(1, 5)), "out of range"),
+        (case("ScatterND", X(2, 5), [[1]], X(1, 4)), "the updates"),
+        (case("ReverseSequence", X(2, 1), [3]), "length of 3"),
+        (case("TopK", X(4), [5], outputs=2), "5 of 4"),
+        (case("ArgMax", X(0, 2)), "empty"),
+        (case("DepthToSpace", X(1, 6, 2, 2), blocksize=2), "multiple of 4"),
+        (case("Range", 0, 5, 0), "step"),
+        (case("RoiAlign", X(1, 1, 4, 4), [[0.0, 0.0, 2.0, 2.0]], [1]), "image 1"),
+        (case("RoiAlign", X(1, 1, 4, 4), [[0.0, 0.0, 1e30, 2.0]], [0]), "too many samples"),
+        (case("MaxRoiPool", X(1, 1, 4, 4), [[np.nan, 0.0, 0.0, 2.0, 2.0]], pooled_shape=[1, 1]), "image nan"),
+        (case("NonMaxSuppression", X(1, 5, 4), X(1, 1, 6), [3]), "list of boxes|depends on the data"),
+        (case("NonZero", X(5)), "depends on the data"),
         (case("Relu", X(3), alpha=1.0), "no attribute alpha"),
         (case("Softmax", X(3), axis=1.0), "must be an integer"),
         (case("Concat", X(3), X(3)), "axis is missing"),
@@ -345,6 +499,57 @@ def test_refusal_names_the_node_and_the_cause(case, cause, dynamic):
     with pytest.raises(qfuse.Error, match=cause) as error:
         qfuse.load(model).run(feeds())
     assert f"'{case.op.lower()}0'" in str(error.value)
+
+
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+@pytest.mark.parametrize("length", [5, 100])
+def test_softmax_of_extremes(op, length):
+    g = Builder()
+    model, x = g.model(g.node(op, g.input([5, length]))), g.array([5, length])
+    x[0] *= 1e4
+    x[1, 1:], x[2, 3], x[3] = -np.inf, np.nan, -np.inf
+    with np.errstate(invalid="ignore"):
+        shifted = np.float64(x) - x.max(1, keepdims=True)
+    expected = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    (actual,) = qfuse.load(model).run({"x": x}).values()
+    np.testing.assert_allclose(actual, np.exp(expected) if op == "Softmax" else expected, 1e-5, 1e-30)
+
+
+def test_recurrent_outputs_may_be_left_out(tmp_path):
+    g = Builder()
+    *_, cell = g.LSTM(g.input([4, 2, 3]), g.weights(1, 20, 3), g.weights(1, 20, 5), hidden_size=5, outputs=3)
+    proto = g.proto(cell)
+    proto.graph.node[0].output[:2] = ["", ""]
+    check(proto.SerializeToString(), [g.feeds()], tmp_path)
+
+
+def test_deconvolution_runs_as_one_convolution(tmp_path):
+    g = Builder()
+    x = g.input(["n", 8, "h", "w"])
+    y = g.ConvTranspose(x, g.weights(8, 3, 3, 3), strides=[2, 2], pads=[1, 1, 1, 1], group=2, name="up")
+    model = g.model(g.Relu(g.batch_norm(g.Sub(g.weights(6, 1, 1), y), 6)))
+    check(model, [g.feeds(n=2, h=1, w=5), g.feeds(n=1, h=6, w=3)], tmp_path)
+    (step,) = (
+        each for each in qfuse.load(model).plan(g.feeds(n=1, h=6, w=3)) if each.op == "conv" or "plain" in each.kernel
+    )
+    assert "up" in step.nodes
+    assert {"conv-batch-norm", "conv-activation"} <= set(step.fusions)
+
+
+@pytest.mark.parametrize("name", ["dtln_1", "en_PP-OCRv3_det_infer", "selfie_segmentation"])
+def test_published_model(name, shared_data):
+    proto = onnx.load(shared_data / "onnx" / f"{name}.onnx")
+    # ONNX Runtime's sigmoid is off by 1e-7, which swamps scores that are all near zero, so their logits are compared.
+    [node for node in proto.graph.node if node.op_type == "Sigmoid"][-1].op_type = "Identity"
+    model, g = qfuse.load(proto.SerializeToString()), Builder()
+    feeds = {
+        port.name: g.array(
+            [size if isinstance(size, int) else 96 if axis else 1 for axis, size in enumerate(port.shape)]
+        )
+        for port in model.inputs
+    }
+    assert_matches(model.run(feeds), run_onnxruntime(proto.SerializeToString(), feeds))
+    assert "convtranspose" not in [step.op for step in model.plan(feeds)]
 
 
 def documented_operators():
@@ -391,7 +596,11 @@ ALLOWED_REFUSALS = re.compile(
 FOLLOWS_ONNXRUNTIME = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
-@pytest.mark.parametrize("op", sorted(documented_operators()))
+# ONNX's cases for the first two have outputs whose shapes depend on the data, and it has none for the last.
+WITHOUT_ONNX_CASES = {"NonMaxSuppression", "NonZero", "MaxRoiPool"}
+
+
+@pytest.mark.parametrize("op", sorted(documented_operators() - WITHOUT_ONNX_CASES))
 def test_onnx_node_cases(op, onnx_cases):
     operators, passed = documented_operators(), 0
     for each in onnx_cases:
