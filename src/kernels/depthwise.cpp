@@ -13,6 +13,26 @@ constexpr int64_t macs_per_thread = 20'000;
 constexpr int64_t part_bytes = 8 << 10;
 constexpr int64_t min_part_pixels = 28;
 
+/// Points `rows` at a channel of the input rows under one row of the output. Returns whether any of them is `padding`.
+bool find_rows(const Geometry& geometry, Rows<const std::byte> input, int64_t row, int64_t channel,
+               const uint8_t* padding, const uint8_t** rows) {
+  const auto& [batch, y, x, z] = geometry;
+  const uint8_t* images = reinterpret_cast<const uint8_t*>(input.data) + channel;
+  const int64_t plane = row / y.output;
+  bool pads = false;
+  for (int64_t z_tap = 0; z_tap < z.kernel; ++z_tap) {
+    const int64_t depth = z.source(plane % z.output, z_tap);
+    const int64_t top = (plane / z.output * z.input + depth) * y.input;
+    for (int64_t y_tap = 0; y_tap < y.kernel; ++y_tap) {
+      const int64_t source = y.source(row % y.output, y_tap);
+      const bool real = Range{0, z.input}.contains(depth) && Range{0, y.input}.contains(source);
+      *rows++ = real ? images + (top + source) * x.input * input.stride : padding;
+      pads |= !real;
+    }
+  }
+  return pads;
+}
+
 class Depthwise final : public Int8Layer {
  public:
   Depthwise(const Int8Weights& weights, Epilogue epilogue, Isa isa, PageHeap& heap)
@@ -35,11 +55,11 @@ class Depthwise final : public Int8Layer {
   std::string kernel_name() const override { return std::format("depthwise:{}", isa_); }
 
   Kernel plan(const Geometry& geometry, int64_t /*input_stride*/, int thread_limit) const override {
-    const int64_t macs = geometry.output_pixels() * channels_ * geometry.y.kernel * geometry.x.kernel;
+    const int64_t macs = geometry.output_pixels() * channels_ * geometry.taps();
     const int threads = threads_for(macs, macs_per_thread, thread_limit);
     const int64_t parts =
         ceil_div(geometry.x.output, std::max(min_part_pixels, part_bytes / (channels_ * geometry.x.stride)));
-    const int64_t pieces = geometry.batch * geometry.y.output * parts;
+    const int64_t pieces = geometry.output_rows() * parts;
     // A small image is shared out by channels, as the layer that made it was.
     const bool by_channels = pieces < tasks_for(threads) && channels_ >= threads * cache_line;
     return [=, this](const Buffers& buffers) {
@@ -79,32 +99,32 @@ class Depthwise final : public Int8Layer {
 
   /// Each row is cut into `parts`, and `range` counts those through the whole batch.
   void convolve(const Geometry& geometry, const Buffers& buffers, int64_t parts, Range range, Range channels) const {
-    const auto& [batch, y, x] = geometry;
+    const auto& [batch, y, x, z] = geometry;
     const int64_t row_bytes = x.input * buffers.input.stride;
     const int64_t sum_bytes = requantizer_ ? 0 : ceil_div(x.output, parts) * lanes_ * 4;
-    const int64_t pointer_bytes = y.kernel * static_cast<int64_t>(sizeof(void*));
-    std::byte* scratch = thread_scratch(sum_bytes + pointer_bytes + row_bytes + cache_line);
-    auto* inputs = reinterpret_cast<const uint8_t**>(scratch + sum_bytes);
-    auto* padding = reinterpret_cast<uint8_t*>(scratch + sum_bytes + pointer_bytes);
+    const int64_t start_bytes = zero_point_ ? 0 : lanes_ * 4;
+    const int64_t height = z.kernel * y.kernel;
+    const int64_t pointer_bytes = height * static_cast<int64_t>(sizeof(void*));
+    std::byte* scratch = thread_scratch(sum_bytes + start_bytes + pointer_bytes + row_bytes + cache_line);
+    auto* inputs = reinterpret_cast<const uint8_t**>(scratch + sum_bytes + start_bytes);
+    auto* padding = reinterpret_cast<uint8_t*>(inputs + height);
+    const auto [scale, zero_point] = zero_point_ ? Quantization{1, *zero_point_} : buffers.meaning;
+    const int32_t* start =
+        zero_point_ ? start_.data() : starts_for(zero_point, start_, reinterpret_cast<int32_t*>(scratch + sum_bytes));
     int64_t padding_bytes = cache_line;
-    std::memset(padding, zero_point_, padding_bytes);
+    std::memset(padding, zero_point, padding_bytes);
 
     DepthwiseRow part{inputs,
-                      y.kernel,
+                      height,
                       buffers.input.stride,
                       x,
                       padding,
                       &weights_[channels.begin * (std::ssize(weights_) / lanes_)],
-                      &start_[channels.begin]};
+                      start + channels.begin};
     for (int64_t index = range.begin; index < range.end; ++index) {
       const int64_t row = index / parts;
-      const auto* image = reinterpret_cast<const uint8_t*>(buffers.input.data) + row / y.output * y.input * row_bytes;
-      for (int64_t tap = 0; tap < y.kernel; ++tap) {
-        const int64_t source = y.source(row % y.output, tap);
-        inputs[tap] = source >= 0 && source < y.input ? image + source * row_bytes + channels.begin : padding;
-        if (inputs[tap] == padding && padding_bytes < row_bytes)
-          std::memset(padding, zero_point_, padding_bytes = row_bytes);
-      }
+      if (find_rows(geometry, buffers.input, row, channels.begin, padding, inputs) && padding_bytes < row_bytes)
+        std::memset(padding, zero_point, padding_bytes = row_bytes);
       const Range columns = split_evenly(x.output, parts, index % parts);
       const Range pixels{row * x.output + columns.begin, row * x.output + columns.end};
       part.x.output = columns.size();
@@ -112,8 +132,7 @@ class Depthwise final : public Int8Layer {
       part.sink = Sink::at(requantizer_, buffers, pixels.begin, channels);
       part.sink.sums = {reinterpret_cast<int32_t*>(scratch), lanes_};
       kernel_.convolve(part);
-      if (!requantizer_)
-        finish_(epilogue_, {.data = scratch, .stride = lanes_, .rows = pixels, .channels = channels}, buffers);
+      if (!requantizer_) finish_(epilogue_, {scratch, DType::i32, lanes_, {scale}, pixels, channels}, buffers);
     }
   }
 
@@ -123,7 +142,7 @@ class Depthwise final : public Int8Layer {
   Epilogue epilogue_;
   int64_t channels_;
   int64_t lanes_;
-  int32_t zero_point_;
+  std::optional<int32_t> zero_point_;
   std::optional<Requantizer> requantizer_;
   std::span<int32_t> start_;
   std::span<int32_t> weights_;

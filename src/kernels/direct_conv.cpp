@@ -37,7 +37,7 @@ class DirectConv final : public Int8Layer {
         inputs_(weights.inputs()),
         outputs_(weights.outputs),
         taps_(weights.height * weights.width),
-        zero_point_(static_cast<uint8_t>(weights.zero_point)) {
+        zero_point_(weights.zero_point) {
     std::vector<int64_t> channel_of_lane(round_up(outputs_, gemm_.lanes));
     std::iota(channel_of_lane.begin(), channel_of_lane.end(), 0);
     packed_ = pack_panels(weights, gemm_, heap);
@@ -47,10 +47,10 @@ class DirectConv final : public Int8Layer {
   std::string kernel_name() const override { return std::format("{}:{}", taps_ == 1 ? "gemm" : "direct", isa_); }
 
   Kernel plan(const Geometry& geometry, int64_t input_stride, int threads) const override {
-    const Windows windows(geometry, inputs_, input_stride, packed_.straddles, zero_point_);
-    require(
-        windows.offset(geometry.y.kernel - 1, geometry.x.kernel - 1, inputs_) <= std::numeric_limits<int32_t>::max(),
-        "its window spans more than 2 GB");
+    const Windows windows(geometry, inputs_, input_stride, packed_.straddles);
+    require(windows.offset(geometry.z.kernel * geometry.y.kernel - 1, geometry.x.kernel - 1, inputs_) <=
+                std::numeric_limits<int32_t>::max(),
+            "its window spans more than 2 GB");
     std::vector<int32_t> offsets;
     offsets.reserve(packed_.sources.size());
     for (const auto& [y, x, channel] : packed_.sources)
@@ -74,7 +74,7 @@ class DirectConv final : public Int8Layer {
   Split choose_split(const Geometry& geometry, int thread_limit) const {
     const int64_t pixels = geometry.output_pixels();
     const int64_t panels = std::ssize(packed_.panels);
-    const int64_t pixel_bytes = inputs_ * std::min(taps_, geometry.y.stride * geometry.x.stride);
+    const int64_t pixel_bytes = inputs_ * std::min(taps_, geometry.z.stride * geometry.y.stride * geometry.x.stride);
     Split split{.threads = threads_for(pixels * packed_.weight_bytes, macs_per_thread, thread_limit)};
     const int64_t tasks = tasks_for(split.threads);
     const int64_t fewest_parts =
@@ -98,7 +98,9 @@ class DirectConv final : public Int8Layer {
     std::byte* scratch = thread_scratch(sum_bytes + start_bytes + windows.strip_bytes(pixels));
     auto* sums = reinterpret_cast<int32_t*>(scratch);
     auto* starts = reinterpret_cast<const uint8_t**>(scratch + sum_bytes);
-    windows.locate(reinterpret_cast<const uint8_t*>(buffers.input.data), pixels,
+    const Quantization meaning = zero_point_ ? Quantization{1, *zero_point_} : buffers.meaning;
+    alignas(cache_line) int32_t own_start[max_panel_width];
+    windows.locate(reinterpret_cast<const uint8_t*>(buffers.input.data), meaning.zero_point, pixels,
                    reinterpret_cast<uint8_t*>(scratch + sum_bytes + start_bytes), starts);
 
     for (int64_t index = 0; index < blocks; ++index) {
@@ -112,10 +114,13 @@ class DirectConv final : public Int8Layer {
                              weights,
                              &packed_.start[channels.begin],
                              Sink::at(requantizer_, buffers, rows.begin, channels)};
+        if (!zero_point_)
+          product.start =
+              starts_for(meaning.zero_point,
+                         packed_.start.subspan(channels.begin, round_up(channels.size(), gemm_.lanes)), own_start);
         product.sink.sums = {sums, width};
         gemm_.multiply[(channels.size() - 1) / gemm_.lanes](product);
-        if (!requantizer_)
-          finish_(epilogue_, {.data = sums, .stride = width, .rows = rows, .channels = channels}, buffers);
+        if (!requantizer_) finish_(epilogue_, {sums, DType::i32, width, {meaning.scale}, rows, channels}, buffers);
       }
     }
   }
@@ -127,7 +132,7 @@ class DirectConv final : public Int8Layer {
   int64_t inputs_;
   int64_t outputs_;
   int64_t taps_;
-  uint8_t zero_point_;
+  std::optional<int32_t> zero_point_;
   std::optional<Requantizer> requantizer_;
   Panels packed_;
 };

@@ -26,13 +26,51 @@ struct PortableDot {
   }
 };
 
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-
 /// Keeps the compiler from reordering a tile's sums, which makes it spill them.
 HWY_INLINE I32 pinned(I32 sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   asm("" : "+v"(sum.raw));
+#endif
   return sum;
 }
+
+/// For two operands that both arrive at run time: a quad is two signed words of each, which are exact as they come.
+struct WordDot {
+  static constexpr bool only_keeps_sums = true;
+  static constexpr int quads = 1;
+  static constexpr int max_vectors = lanes == 16 ? 4 : 2;
+  static constexpr int rows(int /*vectors*/) { return lanes == 4 ? 4 : 6; }
+
+  static HWY_INLINE I32 dot(I32 sum, const I32* x, const I32* w) {
+    return pinned(hn::Add(sum, hn::WidenMulPairwiseAdd(i32, hn::BitCast(i16, x[0]), hn::BitCast(i16, w[0]))));
+  }
+};
+
+/// A quad is one float, and so is a sum. Few rows need a wide tile, to have enough sums under way at once.
+template <bool few_rows>
+struct FloatDot {
+  static constexpr bool only_keeps_sums = true;
+  static constexpr int quads = 1;
+  static constexpr int max_vectors = few_rows ? 4 : WordDot::max_vectors;
+  static constexpr int rows(int vectors) { return few_rows ? 2 : WordDot::rows(vectors); }
+
+  static HWY_INLINE I32 dot(I32 sum, const I32* x, const I32* w) {
+    return hn::BitCast(i32, hn::MulAdd(hn::BitCast(f32, x[0]), hn::BitCast(f32, w[0]), hn::BitCast(f32, sum)));
+  }
+};
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+
+struct VnniWordDot : WordDot {
+  static HWY_INLINE I32 dot(I32 sum, const I32* x, const I32* w) {
+#if HWY_TARGET == HWY_AVX2
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum.raw) : "x"(x[0].raw), "x"(w[0].raw));
+#else
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(x[0].raw), "v"(w[0].raw));
+#endif
+    return sum;
+  }
+};
 
 struct VnniDot {
   static constexpr bool native = true;
@@ -90,7 +128,7 @@ auto with_dot(Isa isa, const Work& work) {
 
 #else
 
-HWY_INLINE I32 pinned(I32 sum) { return sum; }
+using VnniWordDot = WordDot;
 
 template <class Work>
 auto with_dot(Isa /*isa*/, const Work& work) {

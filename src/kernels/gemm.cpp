@@ -163,26 +163,37 @@ void multiply_and_requantize(const PanelProduct& product) {
 template <class Dot, int vectors>
 void multiply(const PanelProduct& product) {
   using enum Finish;
-  switch (product.sink.finish()) {
-    case keep_sums:
-      return Panel<Dot, vectors, keep_sums, true>::multiply(product);
-    case requantize:
-      return multiply_and_requantize<Dot, vectors, requantize>(product);
-    case add_and_requantize:
-      return multiply_and_requantize<Dot, vectors, add_and_requantize>(product);
-    case fixed_point:
-      return multiply_and_requantize<Dot, vectors, fixed_point>(product);
-  }
+  if constexpr (requires { Dot::only_keeps_sums; })
+    Panel<Dot, vectors, keep_sums, true>::multiply(product);
+  else
+    switch (product.sink.finish()) {
+      case keep_sums:
+        return Panel<Dot, vectors, keep_sums, true>::multiply(product);
+      case requantize:
+        return multiply_and_requantize<Dot, vectors, requantize>(product);
+      case add_and_requantize:
+        return multiply_and_requantize<Dot, vectors, add_and_requantize>(product);
+      case fixed_point:
+        return multiply_and_requantize<Dot, vectors, fixed_point>(product);
+    }
 }
 
-template <class Dot, int... index>
-GemmKernel describe(std::integer_sequence<int, index...> /*vectors*/) {
-  return {lanes, Dot::max_vectors, Dot::rows(Dot::max_vectors), Dot::quads == 2, {multiply<Dot, index + 1>...}};
+template <class Dot>
+GemmKernel describe() {
+  return []<int... index>(std::integer_sequence<int, index...>) {
+    return GemmKernel{
+        lanes, Dot::max_vectors, Dot::rows(Dot::max_vectors), Dot::quads == 2, {multiply<Dot, index + 1>...}};
+  }(std::make_integer_sequence<int, Dot::max_vectors>());
 }
 
 GemmKernel describe_gemm(Isa isa) {
-  return with_dot(isa,
-                  []<class Dot>(Dot) { return describe<Dot>(std::make_integer_sequence<int, Dot::max_vectors>()); });
+  return with_dot(isa, []<class Dot>(Dot) { return describe<Dot>(); });
+}
+
+GemmKernel describe_word_gemm(Isa isa) { return has_vnni(isa) ? describe<VnniWordDot>() : describe<WordDot>(); }
+
+GemmKernel describe_float_gemm(bool few_rows) {
+  return few_rows ? describe<FloatDot<true>>() : describe<FloatDot<false>>();
 }
 
 }  // namespace
@@ -193,6 +204,8 @@ HWY_AFTER_NAMESPACE();
 namespace qfuse::kernels {
 
 GemmKernel gemm_kernel(Isa isa) { return QFUSE_FOR_ISA(isa, describe_gemm)(isa); }
+GemmKernel word_gemm_kernel(Isa isa) { return QFUSE_FOR_ISA(isa, describe_word_gemm)(isa); }
+GemmKernel float_gemm_kernel(Isa isa, bool few_rows) { return QFUSE_FOR_ISA(isa, describe_float_gemm)(few_rows); }
 
 }  // namespace qfuse::kernels
 #endif

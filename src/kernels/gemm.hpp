@@ -8,6 +8,10 @@
 
 namespace qfuse::kernels {
 
+/// The channels in a panel, on any instruction set.
+inline constexpr int64_t max_panel_width = 64;
+alignas(cache_line) inline constexpr std::array<int32_t, max_panel_width> zero_starts{};
+
 /// Some pixels times one panel of output channels. A matrix product and a convolution differ only in `offsets`.
 struct PanelProduct {
   /// For each pixel, the first byte of its window.
@@ -19,7 +23,7 @@ struct PanelProduct {
   /// [quad][channel][4]
   const int8_t* weights = nullptr;
   /// What each channel's sum starts from.
-  const int32_t* start = nullptr;
+  const int32_t* start = zero_starts.data();
   Sink sink{};
 };
 
@@ -37,5 +41,9 @@ struct GemmKernel {
 };
 
 GemmKernel gemm_kernel(Isa isa);
+/// The same tile for quads that are two signed words, in the rows and in the weights. It only keeps its sums.
+GemmKernel word_gemm_kernel(Isa isa);
+/// And for quads and sums that are one float each. `few_rows` suits products of one or two rows.
+GemmKernel float_gemm_kernel(Isa isa, bool few_rows);
 
 }  // namespace qfuse::kernels

@@ -10,7 +10,7 @@ namespace qfuse::kernels {
 int32_t Int8Weights::start_of(int64_t channel) const {
   if (zero_point == 0) return 0;
   const std::span<const int8_t> own = values.subspan(channel * depth(), depth());
-  return -zero_point * std::accumulate(own.begin(), own.end(), 0);
+  return -zero_point.value_or(1) * std::accumulate(own.begin(), own.end(), 0);
 }
 
 int64_t Int8Weights::largest_sum(int64_t channel) const {
@@ -20,8 +20,8 @@ int64_t Int8Weights::largest_sum(int64_t channel) const {
     positive += std::max<int32_t>(weight, 0);
     negative -= std::min<int32_t>(weight, 0);
   }
-  const int64_t above = 255 - zero_point;
-  const int64_t below = zero_point;
+  const int64_t above = 255 - zero_point.value_or(0);
+  const int64_t below = zero_point.value_or(255);
   return std::max(above * positive + below * negative, above * negative + below * positive);
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -12,25 +13,34 @@ namespace qfuse::kernels {
 
 /// The constants of an INT8 convolution or matrix product.
 struct Int8Weights {
-  /// [output channel][input channel within the group][y][x]
+  /// [output channel][input channel within the group][z][y][x]
   std::span<const int8_t> values;
   int64_t outputs = 0;
   int64_t inputs_per_group = 0;
+  /// The rows of all the window's planes.
   int64_t height = 1;
   int64_t width = 1;
   int64_t groups = 1;
   /// Whether the window's columns are neighbouring pixels.
   bool undilated = true;
-  /// The input's zero point, which the sums leave out and the padding is filled with.
-  int32_t zero_point = 0;
+  /// The input's zero point, which the sums leave out and the padding is filled with. Without one, each run gives
+  /// it as `Buffers::meaning`, with a scale that the sums are multiplied by before their epilogue.
+  std::optional<int32_t> zero_point = 0;
 
   int64_t inputs() const { return inputs_per_group * groups; }
   int64_t depth() const { return inputs_per_group * height * width; }
-  /// What a channel's sum starts from, so that the activations need not have their zero point subtracted.
+  /// What a channel's sum starts from, so that the activations need not have their zero point subtracted. Where
+  /// each run has its own, this is for a zero point of 1.
   int32_t start_of(int64_t channel) const;
   /// The largest magnitude that any input can give a channel's sum.
   int64_t largest_sum(int64_t channel) const;
 };
+
+/// Makes the starts of sums for one run's zero point, from those for a zero point of 1.
+inline const int32_t* starts_for(int32_t zero_point, std::span<const int32_t> unit_starts, int32_t* starts) {
+  std::ranges::transform(unit_starts, starts, [=](int32_t start) { return start * zero_point; });
+  return starts;
+}
 
 /// Weights packed for one instruction set, with their epilogue. They serve every input shape.
 class Int8Layer {

@@ -23,8 +23,10 @@ constexpr int64_t channels_per_part = 256;
 template <class T>
 struct Patch {
   const T* first;
+  int64_t planes;
   int64_t rows;
   int64_t columns;
+  int64_t plane_step;
   int64_t row_step;
   int64_t column_step;
   /// The taps that it has if the padding counts.
@@ -33,9 +35,12 @@ struct Patch {
   /// Reduces `count` vectors of channels at once, which hides the latency of `combine`.
   template <int count, class V, class Combine>
   HWY_INLINE void reduce(V (&results)[count], const Combine& combine) const {
-    for (int64_t y = 0; y < rows; ++y)
-      for (int64_t x = 0; x < columns; ++x) HWY_UNROLL(4)
-    for (int i = 0; i < count; ++i) results[i] = combine(results[i], first + y * row_step + x * column_step, i);
+    for (int64_t z = 0; z < planes; ++z)
+      for (int64_t y = 0; y < rows; ++y)
+        for (int64_t x = 0; x < columns; ++x) {
+          const T* pixel = first + z * plane_step + y * row_step + x * column_step;
+          HWY_UNROLL(4) for (int i = 0; i < count; ++i) results[i] = combine(results[i], pixel, i);
+        }
   }
 };
 
@@ -44,9 +49,9 @@ template <class T, class Pool>
 Kernel for_each_patch(const Pooling& pooling, int thread_limit, Pool pool) {
   const Geometry geometry = pooling.geometry;
   const int64_t channels = pooling.channels;
-  const int threads = threads_for(geometry.output_pixels() * channels * geometry.y.kernel * geometry.x.kernel,
-                                  reads_per_thread, thread_limit);
-  const int64_t rows = geometry.batch * geometry.y.output;
+  const int threads =
+      threads_for(geometry.output_pixels() * channels * geometry.taps(), reads_per_thread, thread_limit);
+  const int64_t rows = geometry.output_rows();
   const int64_t parts = rows < tasks_for(threads) ? ceil_div(channels, channels_per_part) : 1;
   std::vector<std::pair<Range, int64_t>> columns;
   columns.reserve(geometry.x.output);
@@ -55,20 +60,25 @@ Kernel for_each_patch(const Pooling& pooling, int thread_limit, Pool pool) {
 
   return [=](const Buffers& buffers) {
     parallel_ranges(rows * parts, threads, [&](Range range) {
-      const auto [batch, y, x] = geometry;
+      const auto [batch, y, x, z] = geometry;
       const int64_t stride = buffers.input.stride;
       for (int64_t index = range.begin; index < range.end; ++index) {
         const int64_t row = index / parts;
         const Range part = split_evenly(channels, parts, index % parts, cache_line);
         const Range taps = y.real_taps(row % y.output);
-        const int64_t padded_rows = y.padded_taps(row % y.output).size();
-        const int64_t top = row / y.output * y.input + y.source(row % y.output, taps.begin);
+        const int64_t plane = row / y.output;
+        const Range planes = z.real_taps(plane % z.output);
+        const int64_t padded_rows = z.padded_taps(plane % z.output).size() * y.padded_taps(row % y.output).size();
+        const int64_t front = plane / z.output * z.input + z.source(plane % z.output, planes.begin);
+        const int64_t top = front * y.input + y.source(row % y.output, taps.begin);
         const T* input = reinterpret_cast<const T*>(buffers.input.data) + top * x.input * stride + part.begin;
         for (int64_t column = 0; column < x.output; ++column) {
           const auto [across, padded_columns] = columns[column];
           const Patch<T> patch{input + x.source(column, across.begin) * stride,
+                               planes.size(),
                                taps.size(),
                                across.size(),
+                               z.dilation * y.input * x.input * stride,
                                y.dilation * x.input * stride,
                                x.dilation * stride,
                                padded_rows * padded_columns};
@@ -129,7 +139,7 @@ Kernel average_pool_of(const Pooling& pooling, bool counts_padding, Quantization
                                           Range channels) {
         const hn::ScalableTag<Sum> d;
         auto* sums = reinterpret_cast<Sum*>(thread_scratch(channels.size() * 4));
-        const int64_t taps = patch.rows * patch.columns;
+        const int64_t taps = patch.planes * patch.rows * patch.columns;
         reduce_channels(d, hn::Set(d, static_cast<Sum>(-taps * input.zero_point)), patch, channels.size(), sums,
                         [&](auto sum, const T* from, int64_t left) {
                           if constexpr (std::is_same_v<T, float>)
@@ -161,7 +171,7 @@ Kernel plan_max_pool(const Pooling& pooling, Isa isa, int threads) {
 
 Kernel plan_average_pool(const Pooling& pooling, bool counts_padding, Quantization input, Epilogue epilogue, Isa isa,
                          int threads) {
-  const int64_t taps = pooling.geometry.y.kernel * pooling.geometry.x.kernel;
+  const int64_t taps = pooling.geometry.taps();
   require(pooling.dtype != DType::u8 || taps <= std::numeric_limits<int32_t>::max() / 255,
           "its window of {} bytes overflows a 32-bit sum", taps);
   return QFUSE_FOR_ISA(isa, average_pool)(pooling, counts_padding, input, std::move(epilogue), finish_block_for(isa),

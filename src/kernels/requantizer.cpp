@@ -44,7 +44,7 @@ std::optional<Requantizer> fold_to_integers(const Epilogue& epilogue, const Int8
 std::optional<Requantizer> Requantizer::fold(const Epilogue& epilogue, const Int8Weights& weights,
                                              std::span<const int64_t> channel_of_lane, std::span<int32_t> start,
                                              PageHeap& heap) {
-  if (epilogue.dtype != DType::u8) return std::nullopt;
+  if (epilogue.dtype != DType::u8 || !weights.zero_point) return std::nullopt;
   const Quantization output = epilogue.output;
   Requantizer folded{.zero_point = static_cast<int16_t>(output.zero_point)};
   float addend_offset = 0;

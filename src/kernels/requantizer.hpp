@@ -34,7 +34,8 @@ struct Requantizer {
   const int32_t* shift = nullptr;
 
   /// Lane i of the kernel holds channel `channel_of_lane[i]`, which is past the last channel for padding, and its sum
-  /// starts from `start[i]`, which this may move. Returns nothing for any other epilogue, or where y could overflow.
+  /// starts from `start[i]`, which this may move. Returns nothing for any other epilogue, where y could overflow, or
+  /// where each run has its own scale.
   static std::optional<Requantizer> fold(const Epilogue& epilogue, const Int8Weights& weights,
                                          std::span<const int64_t> channel_of_lane, std::span<int32_t> start,
                                          PageHeap& heap);

@@ -1,3 +1,4 @@
+#include "ops/quantized.hpp"
 #include "passes/passes.hpp"
 #include "passes/vocabulary.hpp"
 
@@ -21,8 +22,9 @@ Value* fold_into_layer(Match& m) {
 }
 
 /// The file rounds a layer's result only to dequantize it again. The rounding stays, and the bytes are never stored.
+template <Operator T>
 Value* fold_round_trip(Match& m) {
-  Layer layer = op_of<Layer>(m.node(inner));
+  T layer = op_of<T>(m.node(inner));
   const auto [scale, zero_point] = layer.epilogue.output;
   layer.epilogue =
       followed_by(layer.epilogue, {.stages = {{Stage::Kind::round, scale, static_cast<float>(zero_point)}}});
@@ -35,7 +37,8 @@ void fold_rescaling(Rewriter& rewriter) {
   static const Rule rules[] = {
       {fusion::fold_requantize, node(rescales_sums, op<Layer>().as(inner)).where(writes_bytes), fold_into_layer},
       {fusion::fold_dequantize, node(rescales_sums, op<Layer>().as(inner)).where(writes_float), fold_into_layer},
-      {fusion::fold_dequantize, node(is_dequantize, op<Layer>().as(inner)), fold_round_trip},
+      {fusion::fold_dequantize, node(is_dequantize, op<Layer>().as(inner)), fold_round_trip<Layer>},
+      {fusion::fold_dequantize, node(is_dequantize, op<Int8Product>().as(inner)), fold_round_trip<Int8Product>},
       {fusion::fold_requantize, node(is_quantize, node(multiplies_integers)), only_explain},
   };
   rewriter.apply(rules);

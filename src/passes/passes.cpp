@@ -13,6 +13,7 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Pre
   isolate_dynamic_shapes(rewriter);
   type_quantized_values(rewriter);
   match_formulas(rewriter);
+  select_recurrences(rewriter);
   select_kernels(rewriter);
   keep_int8(rewriter);
   fuse_layers(rewriter);

@@ -28,6 +28,8 @@ void isolate_dynamic_shapes(Rewriter& rewriter);
 void type_quantized_values(Rewriter& rewriter);
 /// Turns an activation that is spelled as several nodes into one.
 void match_formulas(Rewriter& rewriter);
+/// Splits a recurrent layer into a Layer for the data of all steps, and the steps themselves.
+void select_recurrences(Rewriter& rewriter);
 /// Turns convolutions, matrix products, activations, arithmetic and averages into Layer, Pointwise and Average.
 void select_kernels(Rewriter& rewriter);
 /// Moves quantize up and dequantize down, past the operators that only move or pick elements.
@@ -36,7 +38,7 @@ void keep_int8(Rewriter& rewriter);
 void fuse_layers(Rewriter& rewriter);
 /// Makes a layer between dequantized data and weights multiply their integers, and rescale the sums afterwards.
 void select_int8_layers(Rewriter& rewriter);
-/// The same for products of two activations, recurrent layers, embeddings, and data whose range each run finds.
+/// The same for a MatMul of two dequantized values.
 void select_int8_products(Rewriter& rewriter);
 /// Joins what is left of the Pointwise nodes to each other and to average pools.
 void chain_pointwise(Rewriter& rewriter);

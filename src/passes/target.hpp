@@ -7,8 +7,8 @@ namespace qfuse {
 
 /// What the kernels can do, as far as passes need to know.
 struct Target {
-  /// Our convolutions and pools have one or two spatial axes.
-  static constexpr int64_t max_image_rank = 4;
+  /// Our convolutions and pools have one to three spatial axes.
+  static constexpr int64_t max_image_rank = 5;
   /// oneDNN's have up to three.
   static constexpr int64_t max_float_conv_rank = 5;
   /// 255 * 128 * depth must fit in 32 bits.

@@ -1,7 +1,10 @@
 #include <cmath>
 
 #include "ops/internal.hpp"
+#include "ops/movement.hpp"
 #include "ops/quantization.hpp"
+#include "ops/quantized.hpp"
+#include "passes/bytes.hpp"
 #include "passes/passes.hpp"
 #include "passes/vocabulary.hpp"
 
@@ -35,6 +38,37 @@ Value* dequantize(Match& m) {
   return m.emit(Pointwise{}, {is_pair ? raw->input(0) : m.emit(Relabel{DType::u8, parameters}, {m[x]})});
 }
 
+/// A scale or a zero point that is no constant stays a value, which the kernels read in each run.
+Value* dequantize_dynamically(Match& m) {
+  Value* scale = m.root().input(1);
+  Value* zero_point = m.root().input(2);
+  if (!is_8_bit_integer(m[x]->type.dtype) || m[x]->constant || product(scale->type.shape) != 1 ||
+      (scale->constant && is_constant_or_absent(zero_point)))
+    return nullptr;
+  const auto made_unsigned = [&](Value* raw) {
+    const bool is_ours = raw->producer != nullptr && raw->producer->op.is<DynamicQuantizeLinear>();
+    return is_ours ? raw : m.emit(Relabel{DType::u8}, {raw});
+  };
+  return m.emit(DynamicDequantize{}, {made_unsigned(m[x]), scale,
+                                      is_constant_or_absent(zero_point) ? m.constant(unsigned_zero_points(m.root()))
+                                                                        : made_unsigned(zero_point)});
+}
+
+/// op(dequantize(x)) = dequantize(op(x))
+Value* sink_dequantize(Match& m) {
+  Value* moved = m.emit(m.root().op, inputs_with(m.root(), m[x]));
+  merge_names(moved->producer->fusions, {std::string(fusion::int8_reshape)});
+  return m.emit(m.node(inner), DynamicDequantize{}, inputs_with(m.node(inner), moved));
+}
+
+/// gather(dequantize(table)) = dequantize(gather(table))
+Value* gather_bytes(Match& m) {
+  if (!looks_up_bytes(m.root())) return nullptr;
+  Value* table = m[x]->type.dtype == DType::u8 ? m[x] : m.constant(as_bytes(m[x]->constant, DType::u8));
+  Value* rows = m.emit(Embedding{meanings_of(m.node(inner))}, {table, m[y]});
+  return rows->type.quantization ? m.emit(m.node(inner), Pointwise{}, {rows}) : rows;
+}
+
 bool makes_raw_bytes(const Node& node) { return node.op.is<Relabel>() && !node.output()->type.quantization; }
 
 /// Some files move or pool the raw bytes between a Q and its DQ. Doing that first brings the pair together.
@@ -51,6 +85,9 @@ void type_quantized_values(Rewriter& rewriter) {
       {{}, node(is_view, raw_bytes()), sink_relabel},
       {{}, node(is_max_pool, raw_bytes()), sink_relabel},
       {{}, op<DequantizeLinear>(x), dequantize},
+      {{}, op<DequantizeLinear>(x), dequantize_dynamically},
+      {fusion::int8_reshape, node(is_view, op<DynamicDequantize>(x).as(inner).shared()), sink_dequantize},
+      {{}, op<Gather>(op<DequantizeLinear>(x).as(inner).shared(), y), gather_bytes},
   };
   rewriter.apply(rules);
 }

@@ -23,7 +23,7 @@ struct LayerSite {
     batch = layer.conv ? input[0] : element_count(input) / input.back();
     const AxisOrder order = axis_last(std::ssize(input), layer.channel_axis(std::ssize(input)));
     operands.input = planner.read(node.input(0), order, spacing);
-    if (layer.epilogue.has_addend()) operands.addend = planner.read(node.input(2), order, spacing);
+    if (layer.epilogue.has_addend()) operands.addend = planner.read(node.inputs.back(), order, spacing);
     operands.output = planner.write(node.output(), order, spacing);
   }
 

@@ -1,5 +1,6 @@
 #include "kernels/int8_layer.hpp"
 #include "runtime/layer_site.hpp"
+#include "runtime/placed_meaning.hpp"
 
 namespace qfuse::lowerings {
 namespace {
@@ -14,24 +15,47 @@ bool can_overwrite_addend(Planner& planner, const Planner::KernelOperands& opera
          fills_buffer(output);
 }
 
+/// For data whose scale and zero point are the node's inputs 2 and 3.
+void add_dynamic_step(Planner& planner, const Node& node, StepInfo info, kernels::Kernel kernel,
+                      const Planner::KernelOperands& operands) {
+  const PlacedMeaning meaning(planner, node, 2);
+  std::vector<Placed> touched{operands.input, operands.output, meaning.scale, meaning.zero_point};
+  if (operands.addend) touched.push_back(*operands.addend);
+  planner.add_step({std::move(info),
+                    [=, kernel = std::move(kernel)](const Frame& frame) {
+                      const auto& [input, output, addend, scratch] = operands;
+                      kernels::Buffers buffers{.input = {frame.at(input), input.row_stride},
+                                               .output = {frame.at(output), output.row_stride},
+                                               .meaning = meaning.in(frame)};
+                      if (addend) buffers.addend = {frame.at(*addend), addend->row_stride};
+                      kernel(buffers);
+                    }},
+                   touched);
+}
+
 }  // namespace
 
 bool int8_layer(Planner& planner, const Node& node) {
   if (!is_layer_of(node, DType::i8)) return false;
   const LayerSite site(planner, node, Spacing::rows);
   const kernels::Geometry geometry = geometry_of(site.batch, site.axes);
+  const std::optional<Quantization>& fixed = node.input(0)->type.quantization;
   const kernels::Int8Layer& packed = planner.weights().of(node, [&] {
     const Tensor weights = site.weights();
-    return kernels::pack_int8_layer(
-        {weights.elements<int8_t>(), weights.shape()[0], weights.shape()[1], geometry.y.kernel, geometry.x.kernel,
-         site.groups(), geometry.x.dilation == 1, node.input(0)->type.quantization.value().zero_point},
-        site.layer.epilogue, active_isa(), planner.weights().heap);
+    return kernels::pack_int8_layer({weights.elements<int8_t>(), weights.shape()[0], weights.shape()[1],
+                                     geometry.z.kernel * geometry.y.kernel, geometry.x.kernel, site.groups(),
+                                     geometry.x.dilation == 1, fixed ? std::optional(fixed->zero_point) : std::nullopt},
+                                    site.layer.epilogue, active_isa(), planner.weights().heap);
   });
   if (planner.allows(fusion::add_in_place) && can_overwrite_addend(planner, site.operands))
     planner.buffer(site.operands.output).may_overwrite = site.operands.addend->buffer;
   StepInfo info = planner.describe(node, ops::main_operator(node.op), packed.kernel_name());
   info.dtype = "int8";
-  planner.add_kernel(info, packed.plan(geometry, site.operands.input.row_stride, planner.threads()), site.operands);
+  kernels::Kernel kernel = packed.plan(geometry, site.operands.input.row_stride, planner.threads());
+  if (fixed)
+    planner.add_kernel(std::move(info), std::move(kernel), site.operands);
+  else
+    add_dynamic_step(planner, node, std::move(info), std::move(kernel), site.operands);
   return true;
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/lowering.hpp"
 
+#include "base/thread_budget.hpp"
 #include "ops/internal.hpp"
 
 namespace qfuse {
@@ -41,7 +42,8 @@ void plain(Planner& planner, const Node& node) {
     outputs.push_back(touched.emplace_back(planner.write(output, row_major(output->type.rank()), Spacing::dense)));
 
   planner.add_step({planner.describe(node, node.op.name(), "plain"),
-                    [&node, inputs, outputs](const Frame& frame) {
+                    [&node, inputs, outputs, threads = planner.threads()](const Frame& frame) {
+                      const ThreadBudget budget(threads);
                       std::vector<Tensor> in;
                       std::vector<Tensor> out;
                       in.reserve(inputs.size());
@@ -58,14 +60,16 @@ void plain(Planner& planner, const Node& node) {
 
 void lower(Planner& planner, const Node& node) {
   using namespace lowerings;
-  for (const auto lowering : {tap, empty, view, concat, split, resize_or_pad, relabel, int8_layer, float_layer,
-                              float_matmul, softmax, pool, pointwise})
+  for (const auto lowering :
+       {tap, empty, view, concat, split, resize_or_pad, relabel, int8_layer, int8_product, embedding, recurrent,
+        dynamic_quantize, dynamic_dequantize, float_layer, float_matmul, softmax, pool, pointwise})
     if (lowering(planner, node)) return;
   plain(planner, node);
 }
 
 kernels::Geometry geometry_of(int64_t batch, std::span<const WindowAxis> axes) {
-  return {batch, axes.size() == 2 ? axes.front() : WindowAxis{}, axes.empty() ? WindowAxis{} : axes.back()};
+  const auto from_last = [&](size_t index) { return index < axes.size() ? axes.rbegin()[index] : WindowAxis{}; };
+  return {.batch = batch, .y = from_last(1), .x = from_last(0), .z = from_last(2)};
 }
 
 }  // namespace qfuse

@@ -15,6 +15,11 @@ bool split(Planner& planner, const Node& node);
 bool resize_or_pad(Planner& planner, const Node& node);
 bool relabel(Planner& planner, const Node& node);
 bool int8_layer(Planner& planner, const Node& node);
+bool int8_product(Planner& planner, const Node& node);
+bool embedding(Planner& planner, const Node& node);
+bool dynamic_quantize(Planner& planner, const Node& node);
+bool dynamic_dequantize(Planner& planner, const Node& node);
+bool recurrent(Planner& planner, const Node& node);
 bool float_layer(Planner& planner, const Node& node);
 bool float_matmul(Planner& planner, const Node& node);
 bool softmax(Planner& planner, const Node& node);
@@ -22,7 +27,7 @@ bool pool(Planner& planner, const Node& node);
 bool pointwise(Planner& planner, const Node& node);
 }  // namespace lowerings
 
-/// One or two spatial axes, or none for the rows of a matrix.
+/// One to three spatial axes, or none for the rows of a matrix.
 kernels::Geometry geometry_of(int64_t batch, std::span<const WindowAxis> axes);
 
 }  // namespace qfuse

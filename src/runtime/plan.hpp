@@ -41,10 +41,13 @@ struct Frame {
   std::byte* const* buffers = nullptr;
   const RunHooks* hooks = nullptr;
 
-  /// For a value that is dense and row-major.
-  Tensor tensor(const Placed& value) const {
-    return Tensor::borrow(value.dtype, value.layout.shape, buffers[value.buffer] + value.byte_offset());
+  /// The value's first element.
+  template <class T = std::byte>
+  T* at(const Placed& value) const {
+    return reinterpret_cast<T*>(buffers[value.buffer] + value.byte_offset());
   }
+  /// For a value that is dense and row-major.
+  Tensor tensor(const Placed& value) const { return Tensor::borrow(value.dtype, value.layout.shape, at(value)); }
 };
 
 struct Step {

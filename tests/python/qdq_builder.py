@@ -27,6 +27,9 @@ class QdqBuilder(Builder):
     def rounded(self, x, scale=STEP, zero_point=None, dtype=np.uint8):
         return self.dequantize(self.quantize(x, scale, zero_point, dtype), scale, zero_point, dtype)
 
+    def rounded_to_its_range(self, x):
+        return self.DequantizeLinear(*self.DynamicQuantizeLinear(x, outputs=3))
+
     def fractions(self, *shape, scale=0.25):
         values = self.array(shape) * scale
         return np.asarray(np.round(values * 64) / 64 if self.exact else values, np.float32)

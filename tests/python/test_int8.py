@@ -75,6 +75,21 @@ def test_one_spatial_axis():
     assert only(check_exactly(g.model(g.rounded(y)), g.feeds()), "conv").dtype == "int8"
 
 
+@pytest.mark.parametrize(
+    "attributes",
+    [{}, {"pads": [1, 0, 2, 2, 1, 0], "strides": [2, 1, 2]}, {"pads": [2] * 6, "dilations": [2, 1, 2]}],
+    ids=str,
+)
+@pytest.mark.parametrize(("channels", "filters", "group"), [(3, 20, 1), (10, 10, 10), (6, 9, 3)])
+def test_three_spatial_axes(attributes, channels, filters, group):
+    g = QdqBuilder()
+    x = g.rounded(g.input([2, channels, 5, 6, 7]), zero_point=77)
+    y = g.Conv(x, g.int8_weights(filters, channels // group, 3, 2, 3), g.fractions(filters), group=group, **attributes)
+    steps = check_exactly(g.model(g.rounded(g.Relu(y))), g.feeds())
+    assert operations(steps) == ONE_LAYER
+    assert only(steps, "conv").dtype == "int8"
+
+
 PRODUCTS = {
     "gemm": lambda g, x: g.int8_linear(x, 40, 40),
     "scaled_gemm": lambda g, x: g.Gemm(x, g.int8_weights(40, 40, axis=1), g.bias(40, np.int32), alpha=0.5, beta=2.0),
@@ -115,7 +130,6 @@ def test_layers_that_share_weights_keep_their_own_zero_points():
     [
         ([1, 8, 5, 5], lambda g: g.dequantize(g.array([8, 8, 1, 1], np.uint8), 1 / 256, 140), "have a zero point"),
         ([1, 8, 5, 5], lambda g: g.int8_weights(8, 8, 1, 1, axis=1), "do not run along the output channels"),
-        ([1, 8, 3, 4, 5], lambda g: g.int8_weights(8, 8, 1, 1, 1), "more than two spatial axes"),
         ([2, 70_000, 1, 1], lambda g: g.int8_weights(2, 70_000, 1, 1), "could overflow 32 bits"),
     ],
 )
@@ -296,6 +310,25 @@ POOLS = {
     "global_average": lambda g, x: g.GlobalAveragePool(x),
     "mean": lambda g, x: g.ReduceMean(x, [-1, -2], keepdims=0),
 }
+
+
+@pytest.mark.parametrize("dtype", ["int8", "f32"])
+@pytest.mark.parametrize(
+    ("pool", "attributes"),
+    [("MaxPool", {"dilations": [2, 1, 1]}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1})],
+    ids=str,
+)
+def test_pools_of_three_spatial_axes(pool, attributes, dtype):
+    g = QdqBuilder()
+    x = g.input([2, 11, 7, 6, 5])
+    window = {"kernel_shape": [3, 2, 3], "strides": [2, 2, 1], "pads": [1, 0, 1, 1, 1, 0], **attributes}
+    if dtype == "int8":
+        y = g.quantize(g.node(pool, g.rounded(x, 0.0231), **window), 0.01713)
+        steps = check(g.model(y), g.feeds(), compare=within_a_step(1))
+    else:
+        steps = check(g.model(g.node(pool, x, **window)), g.feeds())
+    assert only(steps, pool.lower()).dtype == dtype
+    assert only(steps, pool.lower()).kernel.startswith("pool:")
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])

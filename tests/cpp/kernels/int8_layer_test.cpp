@@ -15,7 +15,7 @@ struct Layer {
   int64_t groups = 1;
 
   int64_t outputs() const { return outputs_per_group * groups; }
-  int64_t taps() const { return geometry.y.kernel * geometry.x.kernel; }
+  int64_t taps() const { return geometry.taps(); }
   bool is_depthwise() const { return groups > 1 && inputs_per_group == 1 && outputs_per_group == 1; }
 };
 
@@ -24,8 +24,8 @@ struct Problem {
   Problem(Dice& dice, const Layer& shape, Fill fill)
       : layer(shape),
         zero_point(random_zero_point(dice)),
-        input(random_matrix(dice, DType::u8, layer.geometry.batch * layer.geometry.y.input * layer.geometry.x.input,
-                            layer.inputs_per_group * layer.groups, fill)),
+        input(
+            random_matrix(dice, DType::u8, layer.geometry.input_pixels(), layer.inputs_per_group * layer.groups, fill)),
         weights(random_weights(dice, layer.outputs(), layer.inputs_per_group * layer.taps(), fill)),
         sums{DType::i32, layer.geometry.output_pixels(), layer.outputs()} {
     for (int64_t pixel = 0; pixel < sums.rows; ++pixel)
@@ -59,7 +59,7 @@ struct Problem {
     return {.values = weights,
             .outputs = layer.outputs(),
             .inputs_per_group = layer.inputs_per_group,
-            .height = layer.geometry.y.kernel,
+            .height = layer.geometry.z.kernel * layer.geometry.y.kernel,
             .width = layer.geometry.x.kernel,
             .groups = layer.groups,
             .undilated = layer.geometry.x.dilation == 1,
@@ -127,6 +127,28 @@ class Int8LayerTest : public KernelTest {
                   {problem.input, addend, expected});
   }
 
+  /// The weights are packed without a zero point, and the run brings one, with a scale.
+  void expect_range_of_the_run(Dice& dice, const Problem& problem) {
+    const Quantization meaning{dice.real(0.01F, 3), problem.zero_point};
+    Matrix scaled{DType::f32, problem.sums.rows, problem.sums.channels};
+    std::ranges::transform(problem.sums.values, scaled.values.begin(),
+                           [&](double sum) { return static_cast<float>(sum) * meaning.scale; });
+    const Epilogue epilogue =
+        scaled_for(dice, scaled, dice.one_in(2) ? foldable_epilogue(dice, false) : random_epilogue(dice, true));
+    SCOPED_TRACE(std::format("the run's range, {}", describe(epilogue)));
+    const Matrix addend = random_addend(dice, epilogue, scaled);
+    Int8Weights weights = problem.constants();
+    weights.zero_point.reset();
+    const auto packed = pack_int8_layer(weights, epilogue, GetParam(), heap_);
+    const auto plan = [&](int64_t stride, int threads) -> Kernel {
+      return [=, kernel = packed->plan(problem.layer.geometry, stride, threads)](Buffers buffers) {
+        buffers.meaning = meaning;
+        kernel(buffers);
+      };
+    };
+    expect_output(dice, plan, {problem.input, addend, reference_epilogue(epilogue, scaled, addend)});
+  }
+
   /// Each way out of the inner loop: the bare sums, the three folded epilogues, and a general one.
   void expect_layer(Dice& dice, const Layer& layer, Fill fill) {
     const Problem problem(dice, layer, fill);
@@ -138,6 +160,7 @@ class Int8LayerTest : public KernelTest {
          {foldable_epilogue(dice, false), foldable_epilogue(dice, true), random_epilogue(dice, true)})
       expect_epilogue(dice, problem, scaled_for(dice, problem.sums, epilogue));
     expect_fixed_point(dice, problem);
+    if (dice.one_in(2)) expect_range_of_the_run(dice, problem);
   }
 
   void check(const Layer& layer, std::optional<Fill> fill = {}) {
@@ -250,6 +273,20 @@ TEST_P(DirectConv, MatchesInOneDimension) {
     });
 }
 
+TEST_P(DirectConv, MatchesOnVolumes) {
+  check_random(24, [](Dice& dice) {
+    return Layer{random_volume(dice), dice.one_of({1, 3, 4, 6}), dice.one_of({2, 5, 17}), dice.one_of({1, 1, 3})};
+  });
+  // Tasks begin and end within planes, so their strips have gaps. Then only the planes are padded, or strided.
+  Geometry large = padded_square(2, 21, 19, 3, 1);
+  large.z = with_output({.input = 4, .kernel = 3, .pad_begin = 1, .pad_end = 1});
+  check({large, 4, 16});
+  const WindowAxis points{.input = 5, .output = 5};
+  check({{2, points, points, large.z}, 8, 9});
+  check({{2, points, points, with_output({.input = 5, .stride = 2})}, 8, 9});
+  check({{2, points, points, points}, 8, 9});
+}
+
 TEST_P(DirectConv, MatchesInGroups) {
   for (const int64_t inputs : {1, 2, 3, 4, 9})
     for (const int64_t outputs : {1, 2, 3, 4, 8, 15, 16, 17, 32, 33, 70})
@@ -292,6 +329,14 @@ TEST_P(Depthwise, MatchesOnSquareWindowsWithAnyPadding) {
 
 TEST_P(Depthwise, MatchesOnAnyWindow) {
   check_random(80, [](Dice& dice) { return depthwise(random_geometry(dice), dice.one_of({2, 9, 32, 67})); });
+}
+
+TEST_P(Depthwise, MatchesOnVolumes) {
+  check_random(16, [](Dice& dice) { return depthwise(random_volume(dice), dice.one_of({2, 9, 35})); });
+  // A window of three planes of one row slides like a square one.
+  const WindowAxis three = with_output({.input = 5, .kernel = 3, .pad_begin = 1, .pad_end = 1});
+  check(depthwise({2, {.input = 4, .output = 4}, three, three}, 19));
+  check(depthwise({2, three, three, three}, 19));
 }
 
 TEST_P(Depthwise, MatchesOnRowsThatAreCutIntoParts) {

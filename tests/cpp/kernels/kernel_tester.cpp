@@ -83,12 +83,24 @@ void KernelTest::TearDown() {
   if (!HasFailure() && case_interval() == 1 && references_ > 0) EXPECT_GT(varied_references_, references_ * 3 / 4);
 }
 
+Geometry random_volume(Dice& dice, bool rounds_up) {
+  const auto axis = [&] {
+    WindowAxis drawn{.kernel = dice.between(1, 3), .stride = dice.between(1, 2), .dilation = dice.one_of({1, 1, 2})};
+    drawn.pad_begin = dice.between(0, drawn.kernel - 1);
+    drawn.pad_end = dice.between(0, drawn.kernel - 1);
+    drawn.input = drawn.extent() + dice.between(0, 3);
+    return with_output(drawn, rounds_up);
+  };
+  return {dice.between(1, 2), axis(), axis(), axis()};
+}
+
 std::string describe(const Geometry& geometry) {
   const auto axis = [](const WindowAxis& a) {
     return std::format("{} to {} (kernel {}, stride {}, dilation {}, pads {} and {})", a.input, a.output, a.kernel,
                        a.stride, a.dilation, a.pad_begin, a.pad_end);
   };
-  return std::format("batch {}, y {}, x {}", geometry.batch, axis(geometry.y), axis(geometry.x));
+  return std::format("batch {}, z {}, y {}, x {}", geometry.batch, axis(geometry.z), axis(geometry.y),
+                     axis(geometry.x));
 }
 
 std::string describe(const Epilogue& epilogue) {

@@ -40,6 +40,9 @@ class KernelTest : public testing::TestWithParam<Isa> {
   int64_t varied_references_ = 0;
 };
 
+/// Three short axes with any stride, dilation and padding.
+Geometry random_volume(Dice& dice, bool rounds_up = false);
+
 std::string describe(const Geometry& geometry);
 std::string describe(const Epilogue& epilogue);
 

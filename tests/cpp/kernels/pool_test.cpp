@@ -44,7 +44,7 @@ class Pool : public KernelTest {
     const auto& [geometry, channels, dtype] = pooling;
     SCOPED_TRACE(std::format("{} channels of {}, {}", channels, dtype, describe(geometry)));
     const auto draw_input = [&](Fill fill) {
-      return random_matrix(dice, dtype, geometry.batch * geometry.y.input * geometry.x.input, channels, fill);
+      return random_matrix(dice, dtype, geometry.input_pixels(), channels, fill);
     };
     expect_maxima(dice, pooling, draw_input(Fill::random));
     for (const bool counts_padding : {false, true})
@@ -89,6 +89,15 @@ TEST_P(Pool, MatchesOnAnyWindow) {
         expect_pools(dice, {{dice.between(1, 2), random_axis(dice, rounds_up), random_axis(dice, rounds_up)},
                             dice.one_of({3, 16, 37}),
                             dice.one_of({DType::u8, DType::f32})});
+      });
+}
+
+TEST_P(Pool, MatchesOnVolumes) {
+  for (const bool rounds_up : {false, true})
+    for (int index = 0; index < 12; ++index)
+      run_case([&](Dice& dice) {
+        expect_pools(dice,
+                     {random_volume(dice, rounds_up), dice.one_of({3, 37}), dice.one_of({DType::u8, DType::f32})});
       });
 }
 

@@ -132,18 +132,20 @@ std::optional<Expected> reference_requantizer(const Epilogue& epilogue, const Ma
 }
 
 std::vector<Tap> taps_of(const Geometry& geometry, int64_t output_pixel) {
-  const auto& [batch, y, x] = geometry;
-  const int64_t image = output_pixel / (y.output * x.output);
+  const auto& [batch, y, x, z] = geometry;
+  const int64_t image = output_pixel / (z.output * y.output * x.output);
+  const int64_t front = output_pixel / (y.output * x.output) % z.output * z.stride - z.pad_begin;
   const int64_t top = output_pixel / x.output % y.output * y.stride - y.pad_begin;
   const int64_t left = output_pixel % x.output * x.stride - x.pad_begin;
   std::vector<Tap> taps;
-  taps.reserve(y.kernel * x.kernel);
-  for (int64_t index = 0; index < y.kernel * x.kernel; ++index) {
-    const int64_t row = top + index / x.kernel * y.dilation;
+  taps.reserve(geometry.taps());
+  for (int64_t index = 0; index < geometry.taps(); ++index) {
+    const int64_t plane = front + index / (y.kernel * x.kernel) * z.dilation;
+    const int64_t row = top + index / x.kernel % y.kernel * y.dilation;
     const int64_t column = left + index % x.kernel * x.dilation;
-    if (row >= 0 && row < y.input && column >= 0 && column < x.input)
-      taps.push_back({index, (image * y.input + row) * x.input + column});
-    else if (row < y.input + y.pad_end && column < x.input + x.pad_end)
+    if (plane >= 0 && plane < z.input && row >= 0 && row < y.input && column >= 0 && column < x.input)
+      taps.push_back({index, ((image * z.input + plane) * y.input + row) * x.input + column});
+    else if (plane < z.input + z.pad_end && row < y.input + y.pad_end && column < x.input + x.pad_end)
       taps.push_back({index});
   }
   return taps;
