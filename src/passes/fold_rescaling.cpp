@@ -25,9 +25,7 @@ Value* fold_into_layer(Match& m) {
 template <Operator T>
 Value* fold_round_trip(Match& m) {
   T layer = op_of<T>(m.node(inner));
-  const auto [scale, zero_point] = layer.epilogue.output;
-  layer.epilogue =
-      followed_by(layer.epilogue, {.stages = {{Stage::Kind::round, scale, static_cast<float>(zero_point)}}});
+  layer.epilogue = rounding_to_float(layer.epilogue);
   return m.emit(m.node(inner), layer, m.node(inner).inputs);
 }
 

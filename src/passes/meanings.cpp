@@ -153,7 +153,7 @@ std::optional<LinearMap> as_linear_map(const Node& node) {
   LinearMap map{.output_axis = 1, .channel_axis = node.input(0)->type.rank() - 1};
   float bias_scale = 1;
   if (const auto* conv = node.op.as<Conv>()) {
-    if (weights.rank() > Target::max_float_conv_rank) return std::nullopt;
+    if (weights.rank() > Target::max_image_rank) return std::nullopt;
     map = {.groups = conv->group};
   } else if (const auto* gemm = node.op.as<Gemm>()) {
     if (gemm->transA != 0) return std::nullopt;

@@ -7,10 +7,8 @@ namespace qfuse {
 
 /// What the kernels can do, as far as passes need to know.
 struct Target {
-  /// Our convolutions and pools have one to three spatial axes.
+  /// Convolutions and pools have one to three spatial axes.
   static constexpr int64_t max_image_rank = 5;
-  /// oneDNN's have up to three.
-  static constexpr int64_t max_float_conv_rank = 5;
   /// 255 * 128 * depth must fit in 32 bits.
   static constexpr int64_t max_int8_depth = 1 << 16;
   /// oneDNN takes at most 32 post-operations.
