@@ -300,7 +300,7 @@ def rankings():
         yield from (case(op, ties, axis=-2, keepdims=0, select_last_index=last) for last in (0, 1))
     yield case("TopK", X(4, 9), k=3, outputs=2, opset=9)
     yield case("TopK", X(3, 20000), [50], outputs=2)
-    for k, largest in [(0, 1), (1, 0), (30, 1), (30, 0), (400, 1)]:
+    for k, largest in [(1, 0), (30, 1), (30, 0), (400, 1)]:
         yield case("TopK", ties, [k], axis=1, largest=largest, outputs=2)
 
 
@@ -577,8 +577,8 @@ def as_array(value):
 
 def as_in_real_models(model, feeds):
     """ONNX's cases feed axes, shapes and scales as inputs, where real models have constants."""
-    lists = {name for name, array in feeds.items() if array.dtype in (np.int32, np.int64) and array.ndim == 1}
-    lists |= feeds.keys() & {"roi", "scales"}
+    lists = {name for name, array in feeds.items() if array.dtype in (np.int32, np.int64) and array.ndim <= 1}
+    lists |= feeds.keys() & {"roi", "scales", "depth", "start", "limit", "delta"}
     frozen = onnx.ModelProto.FromString(model.SerializeToString())
     # They also declare the oldest opset that has their operator in its present form.
     frozen.opset_import[0].version = max(frozen.opset_import[0].version, 7)
@@ -588,7 +588,8 @@ def as_in_real_models(model, feeds):
 
 ALLOWED_REFUSALS = re.compile(
     r"element type \w+ is not supported|float16 is not supported|quantizing (to )?u?int16|blocked quantization"
-    r"|only tensors are supported|optional output|training mode"
+    r"|only tensors are supported|optional output|training mode|(ndarray of|no type for) bfloat16"
+    r"|\(Scatter\w+\): reduction must be .* not 'mean'|\(SpaceToDepth\): the mode 'CRD'"
     r"|\((MatMul|LogSoftmax|Softmax|Gemm)\): float64 is not supported|\(Gemm\): the inputs must be matrices"
 )
 

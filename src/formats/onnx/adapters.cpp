@@ -137,6 +137,11 @@ void parameters_for_each_channel(NodeDraft& node) {
   }
 }
 
+void require_depth_first(NodeDraft& node) {
+  const std::string mode = node.take<std::string>("mode").value_or("DCR");
+  require(mode == "DCR", "the mode '{}' is not supported", mode);
+}
+
 void upsample_to_resize(NodeDraft& node) {
   if (const auto scales = node.take<std::vector<float>>("scales")) set_input(node, 1, Tensor::vector(*scales));
   node.op_type = "Resize";
@@ -186,6 +191,7 @@ constexpr auto adapters = std::to_array<Adapter>({
     {"Scatter", always, [](NodeDraft& node) { node.op_type = "ScatterElements"; }},
     {"Slice", 10, slice_bounds_to_inputs},
     {"Softmax", 13, softmax_over_one_axis},
+    {"SpaceToDepth", always, require_depth_first},
     {"Split", 13, split_to_input},
     {"Split", 18, count_equal_parts},
     {"Squeeze", 13, axes_to_input},
