@@ -28,7 +28,8 @@ struct Reader {
 
   HWY_INLINE F32 operator()(int64_t row, int64_t column, int64_t left) const {
     if constexpr (repeats) return all(hwy::ConvertScalarTo<float>(first[row * stride]));
-    return load_as_floats(first + row * stride + column, left);
+    // Bytes may be read past their end, which is much cheaper than masking the load.
+    return load_as_floats(first + row * stride + column, sizeof(T) == 1 ? lanes : left);
   }
 };
 
@@ -60,7 +61,7 @@ class Piece {
         (rows_.begin - block.rows.begin) * block.stride + (spread_.input ? 0 : channels_.begin - block.channels.begin);
     const Source<T> input{static_cast<const T*>(block.data) + skipped, block.stride, spread_.input};
     input.read([&](auto at) {
-      if (block.meaning == Quantization{})
+      if (std::is_same_v<T, hwy::bfloat16_t> || block.meaning == Quantization{})
         fill(at, epilogue);
       else
         fill([at, meaning = block.meaning](auto... place) { return real(at(place...), meaning); }, epilogue);

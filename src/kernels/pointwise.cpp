@@ -27,6 +27,30 @@ void interleave_planes(const uint8_t* planes, int64_t stride, int64_t count, int
     for (int64_t plane = 0; plane < count; ++plane) to[pixel * count + plane] = planes[plane * stride + pixel];
 }
 
+/// The one pass that an epilogue from `in_levels` needs, where the columns are the channels.
+void scale_levels(const Epilogue& epilogue, const Block& block, const Buffers& buffers) {
+  const hn::Half<hn::ScalableTag<uint8_t>> half;
+  const int32_t zero = epilogue.output.zero_point;
+  const auto low = hn::Set(half, static_cast<uint8_t>(static_cast<int32_t>(epilogue.stages[0].alpha) + zero));
+  const auto high = hn::Set(half, static_cast<uint8_t>(static_cast<int32_t>(epilogue.stages[0].beta) + zero));
+  const I16 zero_point = hn::Set(i16, static_cast<int16_t>(zero));
+  const float* scale = epilogue.scale.data() + block.channels.begin;
+  const float* bias = epilogue.bias.data() + block.channels.begin;
+  const int64_t columns = block.channels.size();
+  for (int64_t row = block.rows.begin; row < block.rows.end; ++row) {
+    const uint8_t* from = static_cast<const uint8_t*>(block.data) + (row - block.rows.begin) * block.stride;
+    uint8_t* to = reinterpret_cast<uint8_t*>(buffers.output.data) + row * buffers.output.stride + block.channels.begin;
+    const auto levels = [&](int64_t column) {
+      return round_in_range(multiply_add(load_as_floats(from + column, lanes), hn::LoadU(f32, scale + column),
+                                         hn::LoadU(f32, bias + column)));
+    };
+    for (int64_t column = 0; column < columns; column += 2 * lanes) {
+      const I16 words = hn::SaturatedAdd(hn::OrderedDemote2To(i16, levels(column), levels(column + lanes)), zero_point);
+      store_up_to(hn::Min(hn::Max(hn::DemoteTo(half, words), low), high), half, to + column, columns - column);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace qfuse::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -36,7 +60,34 @@ namespace qfuse::kernels {
 namespace {
 
 constexpr int64_t elements_per_thread = 8 << 10;
+/// Floats of this size still resolve a level finely.
+constexpr double largest_folded_level = 1 << 16;
 constexpr int64_t pixels_per_piece = 1024;
+
+/// A batch norm from bytes to bytes, with at most a clamp behind it, as one multiply-add from level to level. That
+/// differs only next to a tie. The constants are padded for whole vectors.
+std::optional<Pointwise> in_levels(const Pointwise& pointwise) {
+  const auto& [dtype, input, epilogue] = pointwise;
+  const bool clamps = epilogue.stages.size() == 1 && epilogue.stages[0].kind == Stage::Kind::clamp;
+  if (dtype != DType::u8 || epilogue.dtype != DType::u8 || epilogue.scale.empty() ||
+      !(epilogue.stages.empty() || clamps))
+    return std::nullopt;
+  const Quantization output = epilogue.output;
+  const auto level = [&](uint8_t stored) { return static_cast<float>(stored - output.zero_point); };
+  Epilogue folded{.stages = {{Stage::Kind::clamp, level(clamps ? output.quantize(epilogue.stages[0].alpha) : 0),
+                              level(clamps ? output.quantize(epilogue.stages[0].beta) : 255)}},
+                  .dtype = DType::u8,
+                  .output = {1, output.zero_point}};
+  for (size_t channel = 0; channel < epilogue.scale.size(); ++channel) {
+    const double scale = double{epilogue.scale[channel]} * input.scale / output.scale;
+    const double bias = double{epilogue.bias[channel]} / output.scale - scale * input.zero_point;
+    if (!(255 * std::abs(scale) + std::abs(bias) < largest_folded_level)) return std::nullopt;
+    folded.scale.push_back(static_cast<float>(scale));
+    folded.bias.push_back(static_cast<float>(bias));
+  }
+  for (std::vector<float>* constants : {&folded.scale, &folded.bias}) constants->resize(constants->size() + cache_line);
+  return Pointwise{DType::u8, {}, folded};
+}
 
 }  // namespace
 
@@ -51,14 +102,18 @@ Walk Walk::over(std::array<Layout, 4> layouts) {
   return walk;
 }
 
-Kernel plan_pointwise(const Pointwise& pointwise, const Walk& walk, Isa isa, int thread_limit) {
+Kernel plan_pointwise(const Pointwise& given, const Walk& walk, Isa isa, int thread_limit) {
+  const std::optional<Pointwise> folded = in_levels(given);
+  const Pointwise& pointwise = folded ? *folded : given;
+  const bool one_pass = folded && walk.columns.strides[Walk::input] == 1 && walk.columns.strides[Walk::channel] == 1;
+  const FinishBlock finish = one_pass ? QFUSE_FOR_ISA(isa, scale_levels) : finish_block_for(isa);
   const Epilogue& epilogue = pointwise.epilogue;
   const int64_t rows = walk.matrices.size() * walk.rows.size;
   const int64_t columns = walk.columns.size;
   const int threads = threads_for(rows * columns, elements_per_thread, thread_limit);
   const std::array sizes{size_of(epilogue.dtype), size_of(pointwise.dtype),
                          epilogue.addend ? 1 : size_of(epilogue.float_addend)};
-  return [=, finish = finish_block_for(isa)](const Buffers& buffers) {
+  return [=](const Buffers& buffers) {
     const auto run_matrix = [&](int64_t matrix, Range some_rows, Range some_columns) {
       const auto offsets = walk.matrices.offsets_at(matrix);
       const auto& steps = walk.columns.strides;

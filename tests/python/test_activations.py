@@ -165,6 +165,16 @@ def test_a_photo_s_batch_norm_goes_straight_into_channels_last():
     assert (operations(steps), reorders(steps)) == (["batchnormalization", "conv"], 0)
 
 
+def test_float64_layers_keep_their_type_and_stay_apart():
+    g = Builder()
+    filters, matrix = g.array([4, 3, 1, 1], np.float64), g.array([24, 5], np.float64)
+    y = g.Relu(g.Gemm(g.Flatten(g.Relu(g.Conv(g.input([2, 3, 2, 3], np.float64), filters))), matrix))
+    model, feeds = qfuse.load(g.model(y)), g.feeds()
+    hidden = np.einsum("nchw,fc->nfhw", feeds["x"], filters[..., 0, 0]).clip(0)
+    np.testing.assert_allclose(model.run(feeds)[y], (hidden.reshape(2, 24) @ matrix).clip(0), rtol=1e-12, strict=True)
+    assert operations(model.plan(feeds)) == ["conv", "relu", "gemm", "relu"]
+
+
 def test_copies_dropout_and_idle_casts_do_not_stop_a_chain():
     g = Builder()
     y = g.Relu(g.Dropout(g.linear(g.input([5, 12]), 12, 12), 0.5))

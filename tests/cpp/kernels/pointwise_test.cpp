@@ -35,6 +35,22 @@ Matrix interleaved(const Matrix& planar, int64_t planes) {
   return result;
 }
 
+/// Where it can, a kernel scales bytes to bytes in one multiply-add, which may tip a value next to a tie.
+Expected reference_pointwise(const Matrix& input, Quantization meaning, const Epilogue& epilogue,
+                             const Matrix& addend) {
+  const Matrix reals = reals_of(input, meaning);
+  const bool folds =
+      input.dtype == DType::u8 && epilogue.dtype == DType::u8 && !epilogue.scale.empty() &&
+      (epilogue.stages.empty() || (epilogue.stages.size() == 1 && epilogue.stages[0].kind == Kind::clamp));
+  if (!folds) return reference_epilogue(epilogue, reals, addend);
+  const auto moved_by = [&](float levels) {
+    Epilogue moved = epilogue;
+    for (float& bias : moved.bias) bias += levels * epilogue.output.scale;
+    return reference_epilogue(moved, reals, addend).low;
+  };
+  return {moved_by(-1e-4F), moved_by(1e-4F)};
+}
+
 Matrix row_of(std::vector<double> values) { return {DType::f32, 1, std::ssize(values), std::move(values)}; }
 
 /// The levels of a scale, the ties between them, and the floats on each side. The default meets the stages' corners.
@@ -65,7 +81,7 @@ class PointwiseKernel : public KernelTest {
                     return plan_pointwise({input.dtype, meaning, epilogue}, input.rows, input.channels, GetParam(),
                                           threads);
                   },
-                  {input, addend, reference_epilogue(epilogue, reals_of(input, meaning), addend)});
+                  {input, addend, reference_pointwise(input, meaning, epilogue, addend)});
   }
 
   void check(int64_t rows, int64_t channels) {
@@ -173,6 +189,16 @@ TEST_P(PointwiseKernel, TakesASlopeForEachChannel) {
       epilogue.stages.insert(epilogue.stages.begin(), {Kind::prelu});
       for (int64_t channel = 0; channel < channels; ++channel) epilogue.slopes.push_back(dice.real(-1, 1));
       expect_pointwise(dice, random_matrix(dice, DType::f32, 5, channels), {}, epilogue);
+    });
+}
+
+TEST_P(PointwiseKernel, ScalesBytesToBytes) {
+  for (const int64_t channels : {1, 7, 8, 15, 16, 17, 31, 32, 33, 100, 7001})
+    run_case([&](Dice& dice) {
+      const Matrix input = random_matrix(dice, DType::u8, channels > 100 ? 3 : 50, channels);
+      const Quantization meaning = random_quantization(dice);
+      expect_pointwise(dice, input, meaning,
+                       scaled_for(dice, reals_of(input, meaning), foldable_epilogue(dice, false)));
     });
 }
 
