@@ -5,6 +5,7 @@
 #include <span>
 
 #include "quantize/channel_scales.hpp"
+#include "quantize/entropy.hpp"
 #include "quantize/moments.hpp"
 #include "quantize/quantize.hpp"
 #include "quantize/rounding.hpp"
@@ -15,26 +16,41 @@ namespace qfuse {
 /// Runs the float model on one sample after another, and keeps only statistics of the values that will be rounded.
 class Calibration {
  public:
-  /// The `scalable` values are measured channel by channel.
+  /// The `scalable` values are measured channel by channel. It refers to all of its arguments.
   Calibration(const Graph& graph, std::span<const Multiplication> layers, std::span<const Rounding> roundings,
-              const std::map<const Value*, ScalableValue>& scalable, int threads);
+              const ScalableValues& scalable, const Recipe& recipe, int threads);
 
   /// Returns whether the sample counts. It is followed only as far as its values are finite.
   bool add(const Sample& sample);
   int64_t sample_count() const { return samples_; }
 
-  const Histogram& histogram_of(const Value* value) const { return histograms_.at(value); }
-  const InputMoments& moments_of(const Multiplication& layer) const { return moments_.at(layer.node); }
-  int threads() const { return program_->threads(); }
+  const Histogram& histogram_of(const Value* value) const { return statistics_.at(value).histogram; }
+  /// The recipe's own range for the value, or else what its calibrator finds once each channel is divided.
+  RealRange range_of(const Value* value, std::span<const float> divisors = {}) const;
+  /// Null before the first sample.
+  const InputMoments* moments_of(const Multiplication& layer) const;
+  int threads() const { return threads_; }
 
  private:
+  struct Statistics {
+    Histogram histogram;
+    EvenHistogram magnitudes{};
+  };
   /// What one exposed value adds to.
   struct Watch {
-    Histogram* histogram = nullptr;
+    Statistics* statistics = nullptr;
     std::vector<InputMoments*> moments;
   };
 
-  std::map<const Value*, Histogram> histograms_;
+  void start();
+
+  const Graph& graph_;
+  std::span<const Multiplication> layers_;
+  std::span<const Rounding> roundings_;
+  const ScalableValues& scalable_;
+  const Recipe& recipe_;
+  int threads_;
+  std::map<const Value*, Statistics> statistics_;
   std::map<const Node*, InputMoments> moments_;
   std::vector<Watch> watches_;
   std::unique_ptr<Program> program_;

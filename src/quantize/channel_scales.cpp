@@ -54,23 +54,30 @@ std::vector<float> ScalableValue::choose_divisors(const Histogram& histogram) co
   return divisors;
 }
 
-std::map<const Value*, ScalableValue> find_scalable_values(const Graph& graph, std::span<const Multiplication> layers) {
+ScalableValues find_scalable_values(const Graph& graph, std::span<const Multiplication> layers,
+                                    std::span<const Rounding> roundings, const Recipe& recipe) {
+  if (recipe.calibration != Calibrator::mse || recipe.granularity != Granularity::channel) return {};
+  std::map<const Value*, const Value*> range_of;
+  for (const Rounding& rounding : roundings) range_of[rounding.value] = rounding.range;
   std::map<const Node*, const Multiplication*> int8_layers;
   for (const Multiplication& layer : layers)
-    if (layer.is_int8()) int8_layers[layer.node] = &layer;
+    if (layer.is_int8_layer()) int8_layers[layer.node] = &layer;
 
-  std::map<const Value*, ScalableValue> scalable;
+  ScalableValues scalable;
   for (const auto& [node, layer] : int8_layers) {
     const int64_t axis = layer->map.channel_axis;
     const Value* value = node->output();
-    while (!graph.is_output(value) && value->readers.size() == 1 && passes_scales(*value->readers[0], axis))
+    while (!graph.is_output(value) && !range_of.contains(value) && value->readers.size() == 1 &&
+           passes_scales(*value->readers[0], axis))
       value = value->readers[0]->output();
     const auto all_readers = [&](const auto& test) {
       return std::ranges::all_of(value->readers, [&](const Node* reader) {
         return int8_layers.contains(reader) && test(*int8_layers.at(reader));
       });
     };
-    if (!graph.is_output(value) &&
+    const bool has_own_range =
+        range_of.contains(value) && range_of[value] == value && !recipe.ranges.contains(value->name);
+    if (has_own_range && !graph.is_output(value) &&
         all_readers([&](const Multiplication& reader) { return reader.map.channel_axis == axis; }))
       scalable[value] = {layer, all_readers([](const Multiplication& reader) { return reader.is_depthwise(); })};
   }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "quantize/histogram.hpp"
-#include "quantize/layers.hpp"
+#include "quantize/rounding.hpp"
 
 namespace qfuse {
 
@@ -21,6 +21,8 @@ struct ScalableValue {
   std::vector<float> choose_divisors(const Histogram& histogram) const;
 };
 
+using ScalableValues = std::map<const Value*, ScalableValue>;
+
 /// A divided value no longer equals the float model's, so it goes by that one's name with this at the end.
 inline constexpr std::string_view divided_suffix = "_scaled";
 
@@ -33,7 +35,9 @@ struct Divisors {
   static std::optional<Divisors> load(const Graph& graph, const Value& divided);
 };
 
-/// The values that only INT8 layers read, and that come from one through nothing but ReLUs and pools.
-std::map<const Value*, ScalableValue> find_scalable_values(const Graph& graph, std::span<const Multiplication> layers);
+/// The values that only INT8 layers read, and that come from one through nothing but ReLUs and pools. There are none
+/// where the user chose how scales are found.
+ScalableValues find_scalable_values(const Graph& graph, std::span<const Multiplication> layers,
+                                    std::span<const Rounding> roundings, const Recipe& recipe);
 
 }  // namespace qfuse

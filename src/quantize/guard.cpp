@@ -38,40 +38,46 @@ bool is_all_zeros(const Tensor& tensor) {
 
 }  // namespace
 
-Guard::Guard(const Graph& reference, const Graph& quantized, std::span<const Multiplication> layers, int threads) {
-  CompileOptions options{.threads = threads};
-  for (const auto& [name, value] : reference.outputs()) add_probes(value, name, options.exposed);
-  quantized_ = std::make_unique<Program>(quantized, options);
-  for (const Multiplication& layer : layers)
-    if (layer.is_int8()) options.exposed.push_back({layer.data()->id, layer.map.channel_axis});
-  reference_ = std::make_unique<Program>(reference, options);
+Guard::Guard(const Graph& reference, const Graph& quantized, std::span<const Rounding> roundings, int threads)
+    : rounds_activations_(!roundings.empty()) {
+  Watched watched;
+  for (const auto& [name, value] : reference.outputs())
+    add_probes(value, quantized.value(value->id), name, quantized, watched);
+  for (const Rounding& rounding : roundings) watched.reference.push_back({rounding.value->id, 1});
+  quantized_ = std::make_unique<Program>(quantized, CompileOptions{.threads = threads, .exposed = watched.quantized});
+  reference_ = std::make_unique<Program>(reference, CompileOptions{.threads = threads, .exposed = watched.reference});
 }
 
-void Guard::add_probes(const Value* value, const std::string& name, std::vector<Exposed>& exposed) {
+void Guard::add_probes(const Value* value, const Value* twin, const std::string& name, const Graph& quantized,
+                       Watched& watched) {
   if (value->constant || value->contents) return;
   const Value* source = value;
   while (source->producer && source->producer->op.is_view()) source = source->producer->input(0);
   const Node* node = source->producer;
+  const Node* twin_node = quantized.value(source->id)->producer;
   if (node && (node->op.is<ops::Concat>() || value->type.dtype != DType::f32)) {
     // An output that isn't float, such as a mask, is as good as the floats that it is made of.
-    for (const Value* part : node->inputs)
-      if (part) add_probes(part, std::format("{} < {}", name, part->name), exposed);
+    for (size_t index = 0; index < node->inputs.size(); ++index)
+      if (const Value* part = node->inputs[index])
+        add_probes(part, twin_node->inputs[index], std::format("{} < {}", name, part->name), quantized, watched);
     return;
   }
   if (value->type.dtype != DType::f32) return;
 
-  const auto add = [&](Probe::Kind kind, const Value* watched, int64_t axis) {
+  const auto add = [&](Probe::Kind kind, int64_t axis) {
+    const bool at_logits = kind == Probe::Kind::softmax || kind == Probe::Kind::sigmoid;
     probes_.push_back({name, kind});
-    exposed.push_back({watched->id, axis});
+    watched.reference.push_back({(at_logits ? node->input(0) : value)->id, axis});
+    watched.quantized.push_back({(at_logits ? twin_node->input(0) : twin)->id, axis});
   };
   if (node && node->op.is<ops::Softmax, ops::LogSoftmax>()) {
     const int64_t axis =
         node->op.is<ops::Softmax>() ? node->op.as<ops::Softmax>()->axis : node->op.as<ops::LogSoftmax>()->axis;
-    add(Probe::Kind::softmax, node->input(0), normalize_axis(axis, source->type.rank()));
+    add(Probe::Kind::softmax, normalize_axis(axis, source->type.rank()));
   } else if (node && node->op.is<ops::Sigmoid>()) {
-    add(Probe::Kind::sigmoid, node->input(0), 1);
+    add(Probe::Kind::sigmoid, 1);
   } else {
-    add(is_row_of_features(value->type) ? Probe::Kind::maybe_classes : Probe::Kind::plain, value, 1);
+    add(is_row_of_features(value->type) ? Probe::Kind::maybe_classes : Probe::Kind::plain, 1);
   }
 }
 
@@ -109,7 +115,7 @@ bool Guard::Probe::has_scores() const {
 
 bool Guard::add(const Sample& sample) {
   std::vector<Tensor> expected(probes_.size());
-  bool reaches_layers = false;
+  bool reaches_layers = !rounds_activations_;
   bool is_roundable = true;
   const auto observe_reference = [&](int64_t index, const Tensor& value) {
     if (index < std::ssize(expected)) {

@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "quantize/layers.hpp"
 #include "quantize/noise.hpp"
 #include "quantize/quantize.hpp"
+#include "quantize/rounding.hpp"
 #include "runtime/program.hpp"
 
 namespace qfuse {
@@ -12,8 +12,8 @@ namespace qfuse {
 /// Compares an INT8 graph with the float graph that it was copied from, without labels.
 class Guard {
  public:
-  /// `layers` are those of the reference.
-  Guard(const Graph& reference, const Graph& quantized, std::span<const Multiplication> layers, int threads);
+  /// `roundings` are those of the reference.
+  Guard(const Graph& reference, const Graph& quantized, std::span<const Rounding> roundings, int threads);
 
   /// Returns whether the sample counts. One that is all zeros proves nothing, and neither does one that brings the INT8
   /// layers no numbers, or some that are not finite.
@@ -43,8 +43,17 @@ class Guard {
     bool has_scores() const;
   };
 
-  void add_probes(const Value* value, const std::string& name, std::vector<Exposed>& exposed);
+  /// What the two programs show, probe by probe.
+  struct Watched {
+    std::vector<Exposed> reference;
+    std::vector<Exposed> quantized;
+  };
 
+  /// `twin` is the quantized graph's counterpart of `value`, as its reader sees it.
+  void add_probes(const Value* value, const Value* twin, const std::string& name, const Graph& quantized,
+                  Watched& watched);
+
+  bool rounds_activations_;
   std::vector<Probe> probes_;
   std::unique_ptr<Program> reference_;
   std::unique_ptr<Program> quantized_;

@@ -10,18 +10,10 @@
 namespace qfuse {
 namespace {
 
-constexpr int64_t bins = 128;
-/// What is left of a float's bits is its exponent and three bits more.
-constexpr int dropped_bits = 20;
-constexpr double smallest_range = 1e-18;
+constexpr int64_t octaves = 16;
+constexpr int fraction_bits = 23;
 constexpr int candidates = 96;
 constexpr double shrink_per_candidate = 0.96;
-
-int64_t grade_of(float value) { return std::bit_cast<uint32_t>(std::abs(value)) >> dropped_bits; }
-
-float middle_of(int64_t grade) {
-  return std::bit_cast<float>(static_cast<uint32_t>((2 * grade + 1) << (dropped_bits - 1)));
-}
 
 /// How often each value occurs.
 using Counts = std::vector<std::pair<double, double>>;
@@ -55,13 +47,27 @@ std::array<double, 2> best_range(const Counts& counts, const std::array<double, 
 
 }  // namespace
 
-Histogram::Histogram(int64_t channels) : counts_(channels * 2 * bins), lowest_(channels), highest_(channels) {}
+Histogram::Histogram(int64_t channels, int precision)
+    : dropped_bits_(fraction_bits - precision),
+      bins_(octaves << precision),
+      counts_(channels * 2 * bins_),
+      lowest_(channels),
+      highest_(channels) {}
+
+int64_t Histogram::grade_of(float value) const { return std::bit_cast<uint32_t>(std::abs(value)) >> dropped_bits_; }
+
+float Histogram::value_of(int64_t channel, int64_t index) const {
+  if (index % bins_ == bins_ - 1) return 0;
+  const int64_t grade = top_ - index % bins_;
+  const auto middle = std::bit_cast<float>(static_cast<uint32_t>((2 * grade + 1) << (dropped_bits_ - 1)));
+  return std::clamp(index < bins_ ? middle : -middle, lowest_[channel], highest_[channel]);
+}
 
 void Histogram::raise_top_to(int64_t top) {
   if (top <= top_) return;
   std::vector<int64_t> moved(counts_.size());
   for (int64_t index = 0; index < std::ssize(counts_); ++index)
-    moved[index - index % bins + std::min(index % bins + top - top_, bins - 1)] += counts_[index];
+    moved[index - index % bins_ + std::min(index % bins_ + top - top_, bins_ - 1)] += counts_[index];
   counts_ = std::move(moved);
   top_ = top;
 }
@@ -80,16 +86,16 @@ void Histogram::add(std::span<const float> values) {
       (value < 0 ? lowest_ : highest_)[channel] = value;
   });
   raise_top_to(grade_of(std::ranges::max(magnitudes())));
-  for_each([counts = counts_.data(), top = top_](float value, int64_t channel) {
+  for_each([this, counts = counts_.data(), top = top_, bins = bins_](float value, int64_t channel) {
     const int64_t bin = std::min(top - grade_of(value), bins - 1);
     ++counts[(channel * 2 + (std::signbit(value) ? 1 : 0)) * bins + bin];
   });
 }
 
 int64_t Histogram::active_count(int64_t channel) const {
-  const auto positive = counts_.begin() + channel * 2 * bins;
-  return std::accumulate(positive, positive + bins - 1, int64_t{0}) +
-         std::accumulate(positive + bins, positive + 2 * bins - 1, int64_t{0});
+  const auto positive = counts_.begin() + channel * 2 * bins_;
+  return std::accumulate(positive, positive + bins_ - 1, int64_t{0}) +
+         std::accumulate(positive + bins_, positive + 2 * bins_ - 1, int64_t{0});
 }
 
 std::vector<float> Histogram::magnitudes() const {
@@ -99,7 +105,25 @@ std::vector<float> Histogram::magnitudes() const {
   return magnitudes;
 }
 
-Quantization Histogram::best_quantization(std::span<const float> divisors) const {
+RealRange Histogram::whole_range() const { return {std::ranges::min(lowest_), std::ranges::max(highest_)}; }
+
+RealRange Histogram::percentile_range(double percentile) const {
+  const auto total = static_cast<double>(std::accumulate(counts_.begin(), counts_.end(), int64_t{0}));
+  const auto end_of = [&](int64_t first, float extreme) {
+    auto spare = static_cast<int64_t>(total * (100 - percentile) / 100);
+    if (spare == 0) return extreme;
+    for (int64_t index = first; index < first + bins_; ++index) {
+      spare -= counts_[index];
+      if (spare < 0) return value_of(0, index);
+    }
+    return 0.0F;
+  };
+  // A sparse activation has nothing but zeros between its percentiles.
+  const RealRange range{end_of(bins_, lowest_[0]), end_of(0, highest_[0])};
+  return range.min < range.max ? range : whole_range();
+}
+
+RealRange Histogram::least_error_range(std::span<const float> divisors) const {
   std::array<double, 2> whole{};
   // Values that are within a percent of each other are pooled, to keep the search short.
   std::map<float, double> pooled;
@@ -107,18 +131,16 @@ Quantization Histogram::best_quantization(std::span<const float> divisors) const
     const float divisor = divisors.empty() ? 1 : divisors[channel];
     whole = {std::min<double>(whole[0], lowest_[channel] / divisor),
              std::max<double>(whole[1], highest_[channel] / divisor)};
-    for (int64_t index = 0; index < 2 * bins; ++index) {
-      const int64_t count = counts_[channel * 2 * bins + index];
-      if (count == 0 || index % bins == bins - 1) continue;
-      const float middle = middle_of(top_ - index % bins);
-      const float value = std::clamp(index < bins ? middle : -middle, lowest_[channel], highest_[channel]) / divisor;
+    for (int64_t index = 0; index < 2 * bins_; ++index) {
+      const int64_t count = counts_[channel * 2 * bins_ + index];
+      if (count == 0 || index % bins_ == bins_ - 1) continue;
+      const float value = value_of(channel, index) / divisor;
       pooled[std::bit_cast<float>(std::bit_cast<uint32_t>(value) & ~0xffffU)] += static_cast<double>(count);
     }
   }
-  if (whole[1] - whole[0] < smallest_range) return {};
+
   const auto [low, high] = best_range({pooled.begin(), pooled.end()}, whole);
-  const double scale = (high - low) / 255;
-  return {static_cast<float>(scale), static_cast<int32_t>(std::nearbyint(-low / scale))};
+  return {static_cast<float>(low), static_cast<float>(high)};
 }
 
 }  // namespace qfuse

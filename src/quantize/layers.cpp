@@ -1,33 +1,45 @@
 #include "quantize/layers.hpp"
 
-#include <fnmatch.h>
-
 #include <cmath>
 
 #include "ops/conv.hpp"
+#include "ops/conv_transpose.hpp"
 #include "ops/matmul.hpp"
-#include "passes/passes.hpp"
+#include "ops/recurrent.hpp"
+#include "passes/target.hpp"
 
 namespace qfuse {
 namespace {
 
-Multiplication examine(const Node& node) {
-  const std::optional<LinearMap> map = as_linear_map(node);
-  if (!map || !node.input(1)->constant) return {&node, {}, "it is not a float product with constant weights"};
-  const Tensor& weights = node.input(1)->constant;
-  if (weights.rank() > Target::max_image_rank) return {&node, {}, "it has more than two spatial axes"};
-  if (weights.size() / std::ssize(map->bias) > Target::max_int8_depth)
-    return {&node, {}, "its sums could overflow 32 bits"};
-  if (!all_finite(weights.elements<float>()) || !all_finite(map->bias))
-    return {&node, {}, "its weights are not all finite"};
-  return {&node, *map};
+using enum Multiplication::Kind;
+
+/// Empty if nothing speaks against rounding these weights, of which each sum takes `depth`.
+std::string fault_of(const Tensor& weights, int64_t depth) {
+  if (depth > Target::max_int8_depth) return "its sums could overflow 32 bits";
+  return all_finite(weights.elements<float>()) ? "" : "its weights are not all finite";
 }
 
-/// Any of the nodes that were folded into a layer names it.
-bool is_named(const Node& node, const std::string& pattern) {
-  return std::ranges::any_of(node.origins, [&](const std::string& name) {
-    return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-  });
+Multiplication examine_recurrent(const Node& node) {
+  if (!node.op.is<ops::LSTM>()) return {&node, recurrent, {}, "of the recurrent layers, only an LSTM is rounded"};
+  for (const Value* weights : {node.input(1), node.input(2)}) {
+    if (!weights->constant) return {&node, recurrent, {}, "its weights are not constant"};
+    if (std::string fault = fault_of(weights->constant, weights->constant.shape().back()); !fault.empty())
+      return {&node, recurrent, {}, fault};
+  }
+  return {&node, recurrent};
+}
+
+Multiplication examine(const Node& node) {
+  if (node.input(0)->type.dtype != DType::f32) return {&node, layer, {}, "it is not float32"};
+  if (node.op.is<ops::LSTM, ops::GRU, ops::RNN>()) return examine_recurrent(node);
+  const auto is_activation = [](const Value* input) { return !input->constant && input->type.rank() >= 2; };
+  if (node.op.is<ops::MatMul>() && std::ranges::all_of(node.inputs, is_activation)) return {&node, product};
+  const std::optional<LinearMap> map = as_linear_map(node);
+  if (!map || !node.input(1)->constant) return {&node, layer, {}, "no INT8 kernel takes such weights"};
+  const Tensor& weights = node.input(1)->constant;
+  if (weights.rank() > Target::max_image_rank) return {&node, layer, {}, "it has too many spatial axes"};
+  if (!all_finite(map->bias)) return {&node, layer, {}, "its weights are not all finite"};
+  return {&node, layer, *map, fault_of(weights, weights.size() / std::ssize(map->bias))};
 }
 
 }  // namespace
@@ -37,19 +49,15 @@ bool all_finite(std::span<const float> values) {
   return std::ranges::count_if(values, [](float value) { return !std::isfinite(value); }) == 0;
 }
 
-std::vector<Multiplication> find_multiplications(const Graph& graph, std::span<const std::string> keep_float) {
+bool multiplies(const Node& node) {
+  using namespace ops;
+  return node.op.is<Conv, ConvTranspose, Gemm, MatMul, LSTM, GRU, RNN>();
+}
+
+std::vector<Multiplication> find_multiplications(const Graph& graph) {
   std::vector<Multiplication> layers;
   for (const Node& node : graph.nodes())
-    if (node.op.is<ops::Conv, ops::Gemm, ops::MatMul>()) layers.push_back(examine(node));
-  for (const std::string& pattern : keep_float) {
-    bool found = false;
-    for (Multiplication& layer : layers)
-      if (is_named(*layer.node, pattern)) {
-        layer.why_float = "it was asked for";
-        found = true;
-      }
-    require(found, "no convolution or matrix product is named '{}', so it cannot be kept in float", pattern);
-  }
+    if (multiplies(node)) layers.push_back(examine(node));
   return layers;
 }
 

@@ -12,6 +12,15 @@ constexpr int64_t windows_per_sample = 128;
 /// A larger window would need gigabytes. Such a layer's weights are rounded one by one.
 constexpr int64_t max_block_size = 1024;
 
+/// Windows and pixels count through the whole batch. -1 in the padding.
+int64_t pixel_of(std::span<const WindowAxis> axes, int64_t window, int64_t tap) {
+  if (axes.empty()) return window;
+  const WindowAxis& last = axes.back();
+  const int64_t row = pixel_of(axes.first(axes.size() - 1), window / last.output, tap / last.kernel);
+  const int64_t column = last.source(window % last.output, tap % last.kernel);
+  return row >= 0 && column >= 0 && column < last.input ? row * last.input + column : -1;
+}
+
 }  // namespace
 
 void InputMoments::Block::divide_by(std::span<const float> divisors) {
@@ -47,20 +56,12 @@ std::vector<int64_t> InputMoments::choose_windows(const Shape& input) {
     windows = input[0];
     for (const WindowAxis& axis : axes) windows *= axis.output;
   }
-  axes.insert(axes.begin(), 2 - axes.size(), WindowAxis{});
-  const WindowAxis& y = axes[0];
-  const WindowAxis& x = axes[1];
 
   std::vector<int64_t> pixels;
   for (int64_t index = 0, count = std::min(windows, windows_per_sample); index < count; ++index) {
     const Range stretch = split_evenly(windows, count, index);
     const int64_t window = stretch.begin + static_cast<int64_t>(random_() % stretch.size());
-    for (int64_t tap = 0; tap < taps_; ++tap) {
-      const int64_t row = y.source(window / x.output % y.output, tap / x.kernel);
-      const int64_t column = x.source(window % x.output, tap % x.kernel);
-      const bool real = row >= 0 && row < y.input && column >= 0 && column < x.input;
-      pixels.push_back(real ? (window / x.output / y.output * y.input + row) * x.input + column : -1);
-    }
+    for (int64_t tap = 0; tap < taps_; ++tap) pixels.push_back(pixel_of(axes, window, tap));
   }
   return pixels;
 }

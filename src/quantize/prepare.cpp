@@ -67,11 +67,12 @@ Graph prepare(const Graph& graph) {
   Rewriter rewriter(prepared);
   fold_constants(rewriter, true);
   for (const Node& node : prepared.nodes())
-    require(!node.op.is<ops::QuantizeLinear>(), "the model is quantized already: it has {}. Start from the float model",
-            node);
+    require(!node.op.is<ops::QuantizeLinear, ops::DynamicQuantizeLinear>(),
+            "the model is quantized already: it has {}. Start from the float model", node);
   static const Rule uncover_layers[] = {{{}, node(hides_layer), take_apart}};
   rewriter.apply(uncover_layers);
   fold_constants(rewriter, true);
+  expand_deconvolutions(rewriter);
   simplify(rewriter);
   static const Rule rules[] = {
       {{}, node(is_unusual_product), [](Match& m) { return emit_with(m, m.root(), {.scale = {1}, .bias = {0}}); }},

@@ -4,9 +4,9 @@
 
 namespace qfuse {
 
-/// A copy of the graph with Q/DQ pairs on the rounded values, and dequantized int8 weights in the INT8 layers. Its
+/// A copy of the graph with Q/DQ pairs on the rounded values, and dequantized int8 weights in the INT8 nodes. Its
 /// values keep their ids.
-Graph insert_qdq(const Graph& graph, std::span<const Multiplication> layers, std::span<const Rounding> roundings,
-                 const std::map<const Value*, ScalableValue>& scalable, const Calibration& calibration);
+Graph insert_qdq(const Graph& graph, const Selection& selection, std::span<const Rounding> roundings,
+                 const ScalableValues& scalable, const Calibration& calibration, Granularity granularity);
 
 }  // namespace qfuse

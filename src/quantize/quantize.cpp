@@ -1,8 +1,12 @@
 #include "quantize/quantize.hpp"
 
+#include <cmath>
+
+#include "base/near_names.hpp"
 #include "quantize/guard.hpp"
 #include "quantize/prepare.hpp"
 #include "quantize/qdq.hpp"
+#include "quantize/shares.hpp"
 #include "quantize/streams.hpp"
 
 namespace qfuse {
@@ -28,6 +32,7 @@ struct Tally {
 };
 
 std::vector<std::string> notes_on(const Report& report, int64_t samples) {
+  if (samples == 0) return {"The result was not checked against float: there were no samples."};
   std::vector<std::string> notes;
   if (const int64_t left_out = samples - report.calibration_samples - report.checked_samples; left_out > 0)
     notes.push_back(
@@ -39,81 +44,123 @@ std::vector<std::string> notes_on(const Report& report, int64_t samples) {
   return notes;
 }
 
-void count_multiply_adds(const Graph& quantized, std::span<const Multiplication> layers, const Sample& sample,
-                         int threads, Report& report) {
-  std::vector<Shape> shapes;
-  for (const Tensor& input : sample) shapes.push_back(input.shape());
-  const std::vector<StepInfo> steps = Program(quantized, {.threads = threads}).plan(shapes);
-  double total = 0;
-  for (const StepInfo& step : steps) total += static_cast<double>(step.macs);
-  const auto share_of = [&](const auto& selects) {
-    double macs = 0;
-    for (const StepInfo& step : steps) macs += selects(step) ? static_cast<double>(step.macs) : 0;
-    return total > 0 ? macs / total : 0;
-  };
-  report.int8_share = share_of([](const StepInfo& step) { return step.dtype == "int8"; });
-  report.int8_layers = std::ranges::count_if(layers, &Multiplication::is_int8);
-  for (const Multiplication& layer : layers)
-    if (!layer.is_int8())
-      report.float_layers.push_back({layer.node->name, layer.why_float, share_of([&](const StepInfo& step) {
-                                       return std::ranges::count(step.nodes, layer.node->name) > 0;
-                                     })});
+void check_ranges(const Graph& graph, const NamedRanges& ranges) {
+  if (ranges.empty()) return;
+  std::vector<std::string> names;
+  names.reserve(graph.value_count());
+  for (int64_t id = 0; id < graph.value_count(); ++id) names.push_back(graph.value(id)->name);
+  std::ranges::sort(names);
+  for (const auto& [name, range] : ranges) {
+    if (!std::ranges::binary_search(names, name))
+      fail("a range is given for '{}', but no value has that name{}", name, suggest_near(name, names));
+    require(std::isfinite(range.min) && std::isfinite(range.max) && range.min <= range.max,
+            "the range of '{}' cannot be {} to {}", name, range.min, range.max);
+  }
 }
 
-}  // namespace
+void require_some_int8(const Selection& selection, std::span<const Rounding> roundings) {
+  if (!roundings.empty() || std::ranges::any_of(selection.others, [](const Node* node) { return is_embedding(*node); }))
+    return;
+  require(!selection.layers.empty(),
+          "nothing can run in INT8: the model has no convolution or matrix product, and other operators take the full "
+          "mode and fixed ranges");
+  fail("nothing can run in INT8: every layer stays float, such as {}, because {}", *selection.layers[0].node,
+       selection.layers[0].why_float);
+}
 
-Graph apply_ranges(const Graph& graph, const std::set<std::string>&, const NamedRanges&) { return graph.clone(); }
+struct SpentSamples {
+  int64_t seen = 0;
+  SampleStream for_check;
+};
 
-Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptions options) {
-  require(options.tolerance > 0, "the tolerance must be above 0, not {}", options.tolerance);
-  const Graph prepared = prepare(graph);
-  const std::vector<Multiplication> layers = find_multiplications(prepared, options.keep_float);
-  require(!layers.empty(), "nothing can run in INT8: the model has no convolution or matrix product");
-  require(std::ranges::any_of(layers, &Multiplication::is_int8),
-          "nothing can run in INT8: every layer stays float, such as {}, because {}", *layers[0].node,
-          layers[0].why_float);
-  const std::vector<Rounding> roundings = place_roundings(prepared, layers);
-
-  const std::map<const Value*, ScalableValue> scalable = find_scalable_values(prepared, layers);
-
-  Calibration calibration(prepared, layers, roundings, scalable, options.threads);
-  samples = unbatched(prepared, std::move(samples));
-  Tally calibrating{"calibrating", samples.count, options.progress};
-  const auto calibrate = [&](const Sample& sample) { calibrating.feed(calibration, sample); };
-  SampleStream validation;
+SpentSamples calibrate(Calibration& calibration, const Graph& graph, SampleStream samples, QuantizeOptions& options) {
+  samples = unbatched(graph, std::move(samples));
+  if (options.calibration == Calibrator::none && !options.validate) return {0, std::move(samples)};
+  Tally tally{"calibrating", samples.count, options.progress};
+  const auto add = [&](const Sample& sample) { tally.feed(calibration, sample); };
+  SampleStream for_check;
   if (options.validate) {
-    validation = unbatched(prepared, *std::move(options.validate));
-    while (const std::optional<Sample> sample = samples.next()) calibrate(*sample);
+    for_check = unbatched(graph, *std::move(options.validate));
+    while (const std::optional<Sample> sample = samples.next()) add(*sample);
   } else {
-    if (samples.count) calibrating.total = *samples.count - held_back_of(*samples.count);
-    validation = stream_of(hold_back(samples, calibrate));
+    if (samples.count) tally.total = *samples.count - held_back_of(*samples.count);
+    for_check = stream_of(hold_back(samples, add));
   }
-  require(calibrating.seen > 0, "there are no calibration samples");
-  require(calibration.sample_count() > 0, "every calibration sample brings NaN or an infinity to an INT8 layer");
+  require(tally.seen == 0 || calibration.sample_count() > 0,
+          "every calibration sample brings NaN or an infinity to an INT8 layer");
+  return {tally.seen, std::move(for_check)};
+}
 
-  Quantized result{insert_qdq(prepared, layers, roundings, scalable, calibration), {}, {}};
-  Guard guard(prepared, result.graph, layers, options.threads);
-  Tally checking{"checking", validation.count, options.progress};
-  while (std::optional<Sample> sample = validation.next())
-    if (checking.feed(guard, *sample) && guard.sample_count() == 1) result.sample = *std::move(sample);
-  require(checking.seen > 0, "no sample is left to check the result on: give at least two, or validation data");
+void require_all_ranges(std::span<const Rounding> roundings, const NamedRanges& given) {
+  for (const Rounding& rounding : roundings)
+    if (rounding.range && !given.contains(rounding.range->name))
+      fail("there are no calibration samples{}",
+           given.empty() ? "" : std::format(", and no range is given for '{}'", rounding.range->name));
+}
+
+/// Refuses a result that is past the limits. Returns how many samples it read.
+int64_t check(const Graph& prepared, std::span<const Rounding> roundings, const SampleStream& samples,
+              const QuantizeOptions& options, Quantized& result) {
+  std::optional<Sample> sample = samples.next();
+  if (!sample) return 0;
+  Guard guard(prepared, result.graph, roundings, options.threads);
+  Tally tally{"checking", samples.count, options.progress};
+  for (; sample; sample = samples.next())
+    if (tally.feed(guard, *sample) && guard.sample_count() == 1) result.sample = *sample;
   require(guard.sample_count() > 0,
           "the result cannot be checked: every sample for that is empty or all zeros, or brings NaN or an infinity to "
           "an INT8 layer");
-
-  Report& report = result.report;
-  report.calibration_samples = calibration.sample_count();
-  report.checked_samples = guard.sample_count();
-  report.outputs = guard.errors(options.tolerance);
-  for (const OutputError& error : report.outputs)
+  result.report.checked_samples = guard.sample_count();
+  result.report.outputs = guard.errors(options.tolerance);
+  for (const OutputError& error : result.report.outputs)
     if (const std::optional<std::string> excess = excess_of(error))
       fail(
           "the INT8 model is too far from float: {}. Keep its sensitive layers in float, or raise the tolerance to "
           "accept it",
           *excess);
-  report.notes = notes_on(report, calibrating.seen + checking.seen);
-  count_multiply_adds(result.graph, layers, result.sample, options.threads, report);
+  return tally.seen;
+}
+
+}  // namespace
+
+Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptions options) {
+  require(options.tolerance > 0, "the tolerance must be above 0, not {}", options.tolerance);
+  require(options.percentile > 50 && options.percentile <= 100,
+          "the percentile must be above 50 and at most 100, not {}", options.percentile);
+  check_ranges(graph, options.ranges);
+  const Graph prepared = prepare(graph);
+  const Selection selection = select_by_recipe(graph, prepared, options);
+  const std::vector<Rounding> roundings = place_roundings(prepared, selection, options);
+  require_some_int8(selection, roundings);
+
+  const ScalableValues scalable = find_scalable_values(prepared, selection.layers, roundings, options);
+  Calibration calibration(prepared, selection.layers, roundings, scalable, options, options.threads);
+  const bool must_check = options.validate.has_value();
+  const auto [calibrated, for_check] = calibrate(calibration, prepared, std::move(samples), options);
+  if (calibrated == 0) require_all_ranges(roundings, options.ranges);
+
+  Quantized result{insert_qdq(prepared, selection, roundings, scalable, calibration, options.granularity), {}, {}};
+  const int64_t checked = check(prepared, roundings, for_check, options, result);
+  require(checked > 0 || (calibrated == 0 && !must_check),
+          "no sample is left to check the result on: give at least two, or validation data");
+  Report& report = result.report;
+  report.calibration_samples = calibration.sample_count();
+  report.notes = notes_on(report, calibrated + checked);
+  for (const Rounding& rounding : roundings)
+    if (rounding.range) report.ranges[rounding.range->name] = calibration.range_of(rounding.range);
+  count_multiply_adds(selection.layers, options.threads, result);
   return result;
+}
+
+Graph apply_ranges(const Graph& graph, const std::set<std::string>& int8_nodes, const NamedRanges& ranges) {
+  check_ranges(graph, ranges);
+  const Recipe recipe{.calibration = Calibrator::none, .ranges = ranges};
+  const Graph prepared = prepare(graph);
+  const Selection selection = select_by_name(prepared, int8_nodes);
+  const std::vector<Rounding> roundings = place_roundings(prepared, selection, recipe);
+  const ScalableValues none;
+  return insert_qdq(prepared, selection, roundings, none,
+                    Calibration(prepared, selection.layers, roundings, none, recipe, 0), recipe.granularity);
 }
 
 }  // namespace qfuse

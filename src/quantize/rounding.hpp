@@ -3,21 +3,23 @@
 #include <span>
 #include <vector>
 
-#include "quantize/layers.hpp"
+#include "quantize/selection.hpp"
 
 namespace qfuse {
 
-/// An activation that gets a Q/DQ pair.
+/// A Q/DQ pair on an activation.
 struct Rounding {
   const Value* value = nullptr;
-  /// The value whose range it uses: itself, or the rounded value that it only picks elements of.
+  /// The value whose range it uses: itself, one that it only picks elements of, or the concat that it goes into. Null
+  /// where each run finds the range.
   const Value* range = nullptr;
   /// Those that read it rounded. The others, and the graph's outputs, get it in float.
   std::vector<const Node*> readers{};
 };
 
-/// Rounds only what an INT8 layer reads, and the shortcut that a residual add carries past such layers. So nothing is
-/// rounded between a layer and its activation, or on the way to an output.
-std::vector<Rounding> place_roundings(const Graph& graph, std::span<const Multiplication> layers);
+/// Rounds only what an INT8 node reads, and the shortcut that a residual add carries past such nodes. So nothing is
+/// rounded between a layer and its activation, or on the way to an output. Where the recipe fixes no range, only
+/// multiplications read rounded values.
+std::vector<Rounding> place_roundings(const Graph& graph, const Selection& selection, const Recipe& recipe);
 
 }  // namespace qfuse

@@ -47,9 +47,10 @@ struct Channel {
   std::span<const float> weights;
   std::span<int8_t> levels;
   float scale = 0;
+  Pairs pairs = Pairs::none;
 
   /// The nearest level that keeps the headroom, given the neighbours that are rounded already.
-  void round(int64_t index, float target, Pairs pairs) const {
+  void round(int64_t index, float target) const {
     int low = -max_level;
     int high = max_level;
     for (const int64_t other : {index - 1, index + 1})
@@ -63,66 +64,136 @@ struct Channel {
   float error(int64_t index) const { return weights[index] - static_cast<float>(levels[index]) * scale; }
 };
 
-}  // namespace
+/// The step of weights that were int8 before. Rounding them to another would only add to their error.
+std::optional<float> former_scale_of(std::span<const float> weights) {
+  float largest = 0;
+  for (const float weight : weights) largest = std::max(largest, std::abs(weight));
+  for (int top = max_level; top > 0 && largest > 0; --top) {
+    const float step = largest / static_cast<float>(top);
+    const auto is_level = [&](float weight) { return std::abs(std::remainder(weight, step)) < largest * 1e-5F; };
+    if (std::ranges::all_of(weights, is_level)) return step;
+  }
+  return std::nullopt;
+}
 
-RoundedWeights round_weights(const Multiplication& layer, const LayerScales& scales, const InputMoments& moments,
-                             int threads) {
-  const Tensor& original = layer.node->input(1)->constant;
-  const LinearMap& map = layer.map;
-  const AxisOrder order = map.output_axis == 0 ? channels_last(original.rank()) : AxisOrder{1, 0};
-  const Layout as_read = Layout::dense(original.shape()).transposed(order);
-  const Tensor weights = gather_elements(original, as_read);
-  const Tensor levels = Tensor::zeros(DType::i8, weights.shape());
-  const int64_t outputs = weights.shape().front();
-  const int64_t inputs = weights.shape().back();
-  const int64_t depth = weights.size() / outputs;
-  const int64_t outputs_per_group = outputs / map.groups;
-  const Pairs pairs = layer.is_depthwise() ? Pairs::none : inputs % 2 == 0 ? Pairs::even : Pairs::all;
+/// Error feedback for inputs that nobody measured, taken to share a mean and to be alike within a window. It steers the
+/// sum of all errors, and that of each window's, toward zero.
+void round_for_alike_inputs(const Channel& channel, int64_t inputs) {
+  // The variance of an input's own part, over that of the part that it shares with all, and with its window.
+  constexpr float own_over_common = 4;
+  constexpr float own_over_window = 1;
+  const int64_t taps = std::ssize(channel.weights) / inputs;
+  float total = 0;
+  for (int64_t input = 0; input < inputs; ++input) {
+    float window = 0;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const int64_t index = tap * inputs + input;
+      const float common = total / (static_cast<float>((inputs - input) * taps - tap) + own_over_common);
+      const float local = window / (static_cast<float>(taps - tap) + own_over_window);
+      channel.round(index, channel.weights[index] + (inputs > 1 ? common : 0) + local);
+      total += channel.error(index);
+      window += channel.error(index);
+    }
+  }
+}
 
-  RoundedWeights rounded{Tensor(DType::i8, original.shape()), std::vector<float>(outputs), map.bias};
-  const auto channel_at = [&](int64_t output) {
-    return Channel{weights.elements<float>().subspan(output * depth, depth),
-                   levels.elements<int8_t>().subspan(output * depth, depth), rounded.scales[output]};
-  };
-  parallel_for(outputs, threads, [&](int64_t output) {
-    const std::span<float> own = weights.elements<float>().subspan(output * depth, depth);
-    const float divisor = divisor_at(scales.output_divisors, output);
-    for (int64_t tap = 0; tap < depth; tap += inputs)
-      for (int64_t input = 0; input < inputs; ++input)
-        own[tap + input] *= divisor_at(scales.input_divisors, output / outputs_per_group * inputs + input) / divisor;
-    rounded.bias[output] /= divisor;
-    const float scale_for_bias = std::abs(rounded.bias[output]) / max_bias_level / scales.input;
-    rounded.scales[output] =
-        std::clamp(std::max(scale_of(own, pairs), scale_for_bias), min_scale, std::numeric_limits<float>::max());
-    if (!scales.output) return;
-    const double to_levels = double{scales.input} / *scales.output;
-    if (const auto exact =
-            kernels::FixedPoint::at_least(rounded.scales[output] * to_levels, rounded.bias[output] / *scales.output))
-      rounded.scales[output] = static_cast<float>(exact->value() / to_levels);
-  });
+/// The smallest scale from `least` up that suits the bias and the integer arithmetic.
+float usable_scale(float least, float bias, const LayerScales& scales) {
+  if (scales.input) least = std::max(least, std::abs(bias) / max_bias_level / *scales.input);
+  least = std::clamp(least, min_scale, std::numeric_limits<float>::max());
+  if (!scales.input || !scales.output) return least;
+  const double to_levels = double{*scales.input} / *scales.output;
+  const auto exact = kernels::FixedPoint::at_least(least * to_levels, bias / *scales.output);
+  return exact ? static_cast<float>(exact->value() / to_levels) : least;
+}
 
+void share_one_scale(std::span<Channel> channels, std::span<const float> bias, const LayerScales& scales) {
+  const float largest_bias = std::abs(std::ranges::max(bias, {}, [](float value) { return std::abs(value); }));
+  const float scale = usable_scale(std::ranges::max(channels, {}, &Channel::scale).scale, largest_bias, scales);
+  for (Channel& channel : channels) channel.scale = scale;
+}
+
+/// Also corrects `bias`.
+void round_with_feedback(std::span<const Channel> channels, const FloatWeights& original, const LayerScales& scales,
+                         const InputMoments& moments, std::span<float> bias, int threads) {
+  const int64_t inputs = original.values.shape()[original.order.back()];
+  const int64_t outputs_per_group = std::ssize(channels) / original.groups;
   const auto windows = static_cast<double>(std::max<int64_t>(moments.window_count(), 1));
   for (InputMoments::Block block : moments.blocks()) {
     if (!scales.input_divisors.empty())
       block.divide_by(
           scales.input_divisors.subspan(block.group * inputs + block.channels.begin, block.channels.size()));
-    const ErrorFeedback feedback(block, moments.window_count(), layer.has_bias());
+    const ErrorFeedback feedback(block, moments.window_count(), !original.bias.empty());
     std::vector<int64_t> indices;
-    for (int64_t tap = 0; tap < depth; tap += inputs)
+    for (int64_t tap = 0; tap < std::ssize(channels[0].weights); tap += inputs)
       for (int64_t input = block.channels.begin; input < block.channels.end; ++input) indices.push_back(tap + input);
     parallel_for(outputs_per_group, threads, [&](int64_t member) {
       const int64_t output = block.group * outputs_per_group + member;
-      const Channel channel = channel_at(output);
+      const Channel& channel = channels[output];
       double lost = 0;
       feedback.apply([&](int64_t element, float correction) {
         const int64_t index = indices[element];
-        channel.round(index, channel.weights[index] + correction, pairs);
+        channel.round(index, channel.weights[index] + correction);
         lost += channel.error(index) * block.sums[element];
         return channel.error(index);
       });
-      rounded.bias[output] += static_cast<float>(lost / windows);
+      bias[output] += static_cast<float>(lost / windows);
     });
   }
+}
+
+}  // namespace
+
+FloatWeights FloatWeights::of(const Multiplication& layer) {
+  const Tensor& values = layer.node->input(1)->constant;
+  return {.values = values,
+          .order = layer.map.output_axis == 0 ? channels_last(values.rank()) : AxisOrder{1, 0},
+          .groups = layer.map.groups,
+          .bias = layer.has_bias() ? layer.map.bias : std::vector<float>{},
+          .summed_in_pairs = !layer.is_depthwise(),
+          .inputs_are_alike = true};
+}
+
+RoundedWeights round_weights(const FloatWeights& original, const LayerScales& scales, const InputMoments* moments,
+                             int threads) {
+  const Layout as_read = Layout::dense(original.values.shape()).transposed(original.order);
+  const Tensor weights = gather_elements(original.values, as_read);
+  const Tensor levels = Tensor::zeros(DType::i8, weights.shape());
+  const int64_t outputs = weights.shape().front();
+  const int64_t inputs = weights.shape().back();
+  const int64_t depth = weights.size() / outputs;
+  const Pairs pairs = !original.summed_in_pairs ? Pairs::none : inputs % 2 == 0 ? Pairs::even : Pairs::all;
+  const bool per_channel = scales.granularity == Granularity::channel;
+
+  RoundedWeights rounded{Tensor(DType::i8, original.values.shape()), {}, original.bias};
+  rounded.bias.resize(outputs);
+  std::vector<Channel> channels(outputs);
+  parallel_for(outputs, threads, [&](int64_t output) {
+    const std::span<float> own = weights.elements<float>().subspan(output * depth, depth);
+    const float divisor = divisor_at(scales.output_divisors, output);
+    const int64_t first_input = output / (outputs / original.groups) * inputs;
+    for (int64_t tap = 0; tap < depth; tap += inputs)
+      for (int64_t input = 0; input < inputs; ++input)
+        own[tap + input] *= divisor_at(scales.input_divisors, first_input + input) / divisor;
+    const float bias = rounded.bias[output] /= divisor;
+    const std::optional<float> former = per_channel && !moments ? former_scale_of(own) : std::nullopt;
+    const float scale = former ? usable_scale(*former, bias, {.input = scales.input})
+                               : usable_scale(scale_of(own, pairs), bias, per_channel ? scales : LayerScales{});
+    channels[output] = {own, levels.elements<int8_t>().subspan(output * depth, depth), scale,
+                        former ? Pairs::none : pairs};
+  });
+  if (!per_channel) share_one_scale(channels, rounded.bias, scales);
+
+  if (moments) {
+    round_with_feedback(channels, original, scales, *moments, rounded.bias, threads);
+  } else {
+    parallel_for(outputs, threads, [&](int64_t output) {
+      const Channel& channel = channels[output];
+      if (original.inputs_are_alike) return round_for_alike_inputs(channel, inputs);
+      for (int64_t index = 0; index < depth; ++index) channel.round(index, channel.weights[index]);
+    });
+  }
+  for (const Channel& channel : channels) rounded.scales.push_back(channel.scale);
   copy_elements(levels, Layout::dense(levels.shape()), rounded.levels, as_read);
   return rounded;
 }

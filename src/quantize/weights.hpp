@@ -5,11 +5,27 @@
 #include <vector>
 
 #include "quantize/moments.hpp"
+#include "quantize/recipe.hpp"
 
 namespace qfuse {
 
+struct FloatWeights {
+  Tensor values;
+  /// The axis of the output channels comes first, and that of the input channels last.
+  AxisOrder order;
+  int64_t groups = 1;
+  /// One for each output channel, or none.
+  std::vector<float> bias{};
+  /// Whether kernels add the products of neighbouring input channels.
+  bool summed_in_pairs = true;
+  /// Whether the inputs are likely to share a mean, and neighbouring taps to see much the same.
+  bool inputs_are_alike = false;
+
+  static FloatWeights of(const Multiplication& layer);
+};
+
 struct RoundedWeights {
-  /// int8, in the shape of the layer's own weights.
+  /// int8, in the shape of the float weights.
   Tensor levels;
   /// One for each output channel.
   std::vector<float> scales;
@@ -18,17 +34,18 @@ struct RoundedWeights {
 };
 
 struct LayerScales {
-  /// The step of the rounded input.
-  float input = 1;
+  Granularity granularity = Granularity::channel;
+  /// The step of the rounded input, if that is fixed.
+  std::optional<float> input{};
   /// That of the layer's result, if nothing but a clamp or a move comes before its rounding.
-  std::optional<float> output;
+  std::optional<float> output{};
   /// What each channel of the input has been divided by, and of the output shall be. Empty for none.
-  std::span<const float> input_divisors;
-  std::span<const float> output_divisors;
+  std::span<const float> input_divisors{};
+  std::span<const float> output_divisors{};
 };
 
-/// `moments` are those of the input before it was divided.
-RoundedWeights round_weights(const Multiplication& layer, const LayerScales& scales, const InputMoments& moments,
+/// `moments` are those of the input before it was divided, or null where there were no samples.
+RoundedWeights round_weights(const FloatWeights& original, const LayerScales& scales, const InputMoments* moments,
                              int threads);
 
 }  // namespace qfuse

@@ -253,14 +253,6 @@ def test_keep_float_knows_a_layer_by_what_was_folded_into_it():
     ]
 
 
-def test_a_product_of_two_activations_stays_float():
-    g = Builder()
-    x = g.MatMul(g.input(["batch", 6, 6]), g.weights(6, 6))
-    report = qfuse.quantize(g.model(g.MatMul(x, "x", name="square")), samples_of(g)).report
-    assert [(layer.node, layer.share) for layer in report.float_layers] == [("square", 0.5)]
-    assert "constant weights" in report.float_layers[0].reason
-
-
 def test_a_quantized_model_is_refused():
     g, model = two_convolutions()
     with pytest.raises(qfuse.Error, match="quantized already"):

@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "quantize/entropy.hpp"
+
 namespace qfuse {
 namespace {
 
@@ -14,41 +16,64 @@ std::vector<float> ramp(float low, float high, int count = 4096) {
   return values;
 }
 
-Quantization quantization_of(const std::vector<std::vector<float>>& samples) {
+std::pair<float, float> range_of(const std::vector<std::vector<float>>& samples) {
   Histogram histogram;
   for (const std::vector<float>& sample : samples) histogram.add(sample);
-  return histogram.best_quantization();
+  const auto [min, max] = histogram.least_error_range();
+  return {min, max};
+}
+
+float limit_of(const std::vector<std::vector<float>>& samples, int64_t levels = 128) {
+  EvenHistogram histogram;
+  for (const std::vector<float>& sample : samples) histogram.add(sample);
+  return histogram.least_divergent_limit(levels);
 }
 
 TEST(Histogram, KeepsTheWholeOfAnEvenRangeOfAnySize) {
   for (const float size : {1e-12F, 1.0F, 1e30F}) {
-    const Quantization chosen = quantization_of({ramp(-size, 4 * size)});
-    EXPECT_NEAR(chosen.scale / size, 5.0 / 255, 0.05 * 5 / 255);
-    EXPECT_NEAR(chosen.zero_point, 51, 3);
+    const auto [min, max] = range_of({ramp(-size, 4 * size)});
+    EXPECT_NEAR(min / size, -1, 0.05);
+    EXPECT_NEAR(max / size, 4, 0.2);
   }
 }
 
 TEST(Histogram, HasZeroInItsRange) {
-  EXPECT_EQ(quantization_of({ramp(5, 6)}).zero_point, 0);
-  EXPECT_EQ(quantization_of({ramp(-6, -5)}).zero_point, 255);
-}
-
-TEST(Histogram, GivesZerosAUsableScale) {
-  EXPECT_EQ(quantization_of({}), Quantization{});
-  EXPECT_EQ(quantization_of({{0.0F, -0.0F, 1e-40F}}), Quantization{});
+  EXPECT_EQ(range_of({ramp(5, 6)}).first, 0);
+  EXPECT_EQ(range_of({ramp(-6, -5)}).second, 0);
+  EXPECT_EQ(range_of({}), std::pair(0.0F, 0.0F));
 }
 
 TEST(Histogram, ClipsARareOutlierButNotACommonOne) {
   const std::vector<float> bulk = ramp(0, 1, 1 << 22);
-  EXPECT_LT(quantization_of({bulk, {10}}).scale * 255, 3);
-  EXPECT_GT(quantization_of({bulk, ramp(10, 10)}).scale * 255, 9);
+  EXPECT_LT(range_of({bulk, {10}}).second, 3);
+  EXPECT_GT(range_of({bulk, ramp(10, 10)}).second, 9);
 }
 
 TEST(Histogram, IgnoresTheOrderOfTheSamples) {
   const std::vector<float> small = ramp(-1e-3F, 1e-3F);
   const std::vector<float> medium = ramp(-2, 1, 1 << 20);
-  EXPECT_EQ(quantization_of({small, medium, {7}}), quantization_of({{7}, medium, small}));
+  EXPECT_EQ(range_of({small, medium, {7}}), range_of({{7}, medium, small}));
+  EXPECT_EQ(limit_of({{0}, small, medium, {7}}), limit_of({{7}, medium, small, {0}}));
 }
+
+TEST(Histogram, FindsPercentilesBesideAHugeOutlier) {
+  Histogram histogram(1, Histogram::fine);
+  histogram.add(ramp(-100, 900, 100'000));
+  histogram.add(std::vector{1e5F});
+  EXPECT_NEAR(histogram.percentile_range(99).min, -90, 0.2);
+  EXPECT_NEAR(histogram.percentile_range(99).max, 890, 2);
+  EXPECT_EQ(histogram.percentile_range(100).max, 1e5F);
+}
+
+TEST(EvenHistogram, KeepsMassThatIsAllAtTheTop) { EXPECT_NEAR(limit_of({ramp(3, 3)}, 5), 3, 1e-3); }
+
+TEST(EvenHistogram, KeepsTheWholeOfAnEvenRangeOfAnySize) {
+  for (const float size : {1e-12F, 1.0F, 1e30F}) EXPECT_NEAR(limit_of({ramp(-size, size, 1 << 20)}) / size, 1, 0.01);
+}
+
+TEST(EvenHistogram, KeepsBothOfTwoValues) { EXPECT_GE(limit_of({ramp(1, 1), ramp(2, 2)}), 2); }
+
+TEST(EvenHistogram, HasNoLimitForZeros) { EXPECT_EQ(limit_of({{0, 0}}), 0); }
 
 TEST(Histogram, TellsItsChannelsApart) {
   Histogram histogram(3);
@@ -57,7 +82,7 @@ TEST(Histogram, TellsItsChannelsApart) {
   EXPECT_EQ(histogram.active_count(0), 2);
   EXPECT_EQ(histogram.active_count(1), 0);
   EXPECT_EQ(histogram.active_count(2), 1);
-  EXPECT_NEAR(histogram.best_quantization(std::vector<float>{1, 1, 0.125F}).zero_point, 128, 1);
+  EXPECT_NEAR(histogram.least_error_range(std::vector<float>{1, 1, 0.125F}).min, -8, 0.1);
 }
 
 }  // namespace

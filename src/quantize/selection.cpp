@@ -1,0 +1,117 @@
+#include "quantize/selection.hpp"
+
+#include <fnmatch.h>
+
+#include "base/near_names.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/movement.hpp"
+#include "ops/normalization.hpp"
+#include "ops/pool.hpp"
+#include "ops/shape.hpp"
+
+namespace qfuse {
+namespace {
+
+using namespace ops;
+
+/// x * x or x * f(x) is one activation, not a product of two tensors.
+bool is_function_of_one_value(const Node& node) {
+  const auto comes_from = [](const Value* value, const Value* source) {
+    while (value != source && value->producer && as_activation(*value->producer)) value = value->producer->input(0);
+    return value == source;
+  };
+  return node.op.is<Mul>() && (comes_from(node.input(0), node.input(1)) || comes_from(node.input(1), node.input(0)));
+}
+
+/// Whether a node that doesn't multiply can work on bytes.
+bool takes_bytes(const Node& node) {
+  if (node.outputs.size() != 1 || node.output()->type.dtype != DType::f32) return false;
+  if (node.op.is<Add, Sub, Mul, Concat>())
+    return std::ranges::none_of(node.inputs, [](const Value* input) { return static_cast<bool>(input->constant); }) &&
+           !is_function_of_one_value(node);
+  if (node.op.is<BatchNormalization>()) return as_affine(node).has_value();
+  return node.op.is<Relu, MaxPool, AveragePool, GlobalAveragePool, Transpose>() || node.op.reshapes() ||
+         is_embedding(node);
+}
+
+bool matches(const std::string& name, const std::string& pattern) {
+  return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+/// Any of the nodes that were folded into a node names it.
+bool is_named(const Node& node, std::span<const std::string> patterns) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    return std::ranges::any_of(node.origins, [&](const std::string& name) { return matches(name, pattern); });
+  });
+}
+
+/// A layer's step also covers the activations and the add behind it, so naming one of those names the layer.
+bool is_step_named(const Node* node, std::span<const std::string> patterns) {
+  while (!is_named(*node, patterns)) {
+    const std::vector<Node*>& readers = node->output()->readers;
+    if (readers.size() != 1 || !(as_activation(*readers[0]) || as_affine(*readers[0]) || is_residual_add(*readers[0])))
+      return false;
+    node = readers[0];
+  }
+  return true;
+}
+
+void check_exclusions(const Graph& graph, const Recipe& recipe) {
+  std::vector<std::string> names;
+  std::set<std::string_view> operators;
+  for (const Node& node : graph.nodes()) {
+    names.insert(names.end(), node.origins.begin(), node.origins.end());
+    operators.insert(node.op.name());
+  }
+  for (const std::string& pattern : recipe.keep_float)
+    if (std::ranges::none_of(names, [&](const std::string& name) { return matches(name, pattern); }))
+      fail("no node is named '{}', so it cannot be kept in float{}", pattern, suggest_near(pattern, names));
+  for (const std::string& op : recipe.keep_float_ops)
+    if (!operators.contains(op))
+      fail("no node is a '{}', so none can be kept in float; the model's operators are {}", op, join(operators));
+}
+
+}  // namespace
+
+bool is_embedding(const Node& node) {
+  const auto* gather = node.op.as<Gather>();
+  if (gather == nullptr) return false;
+  const Tensor& table = node.input(0)->constant;
+  return table && table.dtype() == DType::f32 && table.rank() == 2 && table.size() > 0 &&
+         normalize_axis(gather->axis, 2) == 0 && all_finite(table.elements<float>());
+}
+
+Selection select_by_recipe(const Graph& original, const Graph& prepared, const Recipe& recipe) {
+  check_exclusions(original, recipe);
+  const auto is_listed = [&](const Node& node) {
+    return std::ranges::count(recipe.keep_float_ops, node.op.name()) > 0;
+  };
+  // Preparing turns some layers into other operators, and keeps their names.
+  std::set<std::string> listed_layers;
+  for (const Node& node : original.nodes())
+    if (multiplies(node) && is_listed(node)) listed_layers.insert(node.name);
+
+  Selection selection{find_multiplications(prepared)};
+  for (Multiplication& layer : selection.layers)
+    if (listed_layers.contains(layer.node->name) || is_step_named(layer.node, recipe.keep_float))
+      layer.why_float = "it was asked for";
+  for (const Node& node : prepared.nodes()) {
+    if (multiplies(node)) continue;
+    if (is_listed(node) || is_named(node, recipe.keep_float))
+      selection.kept_float.insert(&node);
+    else if (recipe.mode == Mode::full && takes_bytes(node))
+      selection.others.insert(&node);
+  }
+  return selection;
+}
+
+Selection select_by_name(const Graph& prepared, const std::set<std::string>& names) {
+  Selection selection{find_multiplications(prepared)};
+  for (Multiplication& layer : selection.layers)
+    if (!names.contains(layer.node->name)) layer.why_float = "it was not asked for";
+  for (const Node& node : prepared.nodes())
+    if (names.contains(node.name) && takes_bytes(node)) selection.others.insert(&node);
+  return selection;
+}
+
+}  // namespace qfuse

@@ -1,0 +1,53 @@
+#include "quantize/shares.hpp"
+
+#include "runtime/program.hpp"
+
+namespace qfuse {
+namespace {
+
+constexpr int64_t usual_size = 224;
+
+std::vector<StepInfo> planned_steps(const Quantized& result, int threads) {
+  std::vector<Shape> shapes;
+  shapes.reserve(result.sample.size());
+  for (const Tensor& input : result.sample) shapes.push_back(input.shape());
+  return Program(result.graph, {.threads = threads}).plan(shapes);
+}
+
+/// From the layers' formulas, since a plan might refuse a size that we only guessed.
+std::vector<StepInfo> estimated_steps(std::span<const Multiplication> layers) {
+  std::vector<StepInfo> steps;
+  for (const Multiplication& layer : layers) {
+    const Node& node = *layer.node;
+    const Dim macs = node.op.multiply_adds(node.operands(), node.output()->type).substitute([](const Symbol& symbol) {
+      return Dim(symbol.axis == 0 ? 1 : usual_size);
+    });
+    steps.push_back({.dtype = layer.is_int8() ? "int8" : "f32",
+                     .nodes = {node.name},
+                     .macs = macs.is_constant() ? std::max<int64_t>(macs.value(), 0) : 0});
+  }
+  return steps;
+}
+
+}  // namespace
+
+void count_multiply_adds(std::span<const Multiplication> layers, int threads, Quantized& result) {
+  const std::vector<StepInfo> steps = result.sample.empty() ? estimated_steps(layers) : planned_steps(result, threads);
+  double total = 0;
+  for (const StepInfo& step : steps) total += static_cast<double>(step.macs);
+  const auto share_of = [&](const auto& selects) {
+    double macs = 0;
+    for (const StepInfo& step : steps) macs += selects(step) ? static_cast<double>(step.macs) : 0;
+    return total > 0 ? macs / total : 0;
+  };
+  Report& report = result.report;
+  report.int8_share = share_of([](const StepInfo& step) { return step.dtype == "int8"; });
+  report.int8_layers = std::ranges::count_if(layers, &Multiplication::is_int8);
+  for (const Multiplication& layer : layers)
+    if (!layer.is_int8())
+      report.float_layers.push_back({layer.node->name, layer.why_float, share_of([&](const StepInfo& step) {
+                                       return std::ranges::count(step.nodes, layer.node->name) > 0;
+                                     })});
+}
+
+}  // namespace qfuse
