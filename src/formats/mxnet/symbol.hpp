@@ -25,7 +25,7 @@ struct SymbolNode {
   std::string name;
   AttributeTexts attributes{};
   std::vector<Entry> inputs{};
-  std::vector<SymbolGraph> subgraphs{};
+  std::vector<SymbolGraph> subgraphs;
 
   bool is_variable() const { return op == "null"; }
 };
