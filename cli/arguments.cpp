@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "api/choices.hpp"
 #include "formats/samples/parse.hpp"
 #include "terminal.hpp"
 
@@ -32,11 +33,56 @@ std::string list_fusions() {
   return text;
 }
 
+void add_shape_option(CLI::App& command, NamedShapes& shapes) {
+  const auto parse = [&shapes](const std::vector<std::string>& words) {
+    for (const std::string& word : words) {
+      const size_t equals = word.rfind('=');
+      const bool named = equals != std::string::npos;
+      Shape shape = in_context([] { return "--shape"; },
+                               [&] { return parse_list<int64_t>(word.substr(named ? equals + 1 : 0)); });
+      for (const int64_t size : shape) require(size >= 0, "--shape: a size cannot be {}", size);
+      shapes.emplace_back(named ? word.substr(0, equals) : "", std::move(shape));
+    }
+  };
+  command
+      .add_option_function<std::vector<std::string>>("--shape", parse,
+                                                     "An input's shape, where the model leaves it open")
+      ->allow_extra_args(false)
+      ->type_name("NAME=1,3,224,224");
+}
+
+template <class Value, size_t Count>
+void add_choice(CLI::App& command, const Choices<Value, Count>& choices, Value& target, const std::string& help) {
+  const auto store = [&choices, &target](const std::string& name) { target = choices.named(name); };
+  command.add_option_function<std::string>(std::format("--{}", choices.option), store, help)
+      ->type_name(choices.names("|"));
+}
+
+std::string refuse_file_name(const std::string& name) {
+  const bool is_file = name.ends_with(".onnx") || name.ends_with(".npz") || name.ends_with(".npy");
+  return is_file ? std::format("it names a value to end the model at; to write a file, use -o {}", name) : "";
+}
+
 CLI::App& add_command(CLI::App& app, Arguments& arguments, Command which, const std::string& name,
                       const std::string& summary) {
   CLI::App& command = *app.add_subcommand(name, summary);
   command.callback([&arguments, which] { arguments.command = which; });
-  command.add_option("MODEL", arguments.model, "An .onnx file")->required()->type_name("");
+  command.add_option("MODEL", arguments.model, "An .onnx file, or an MXNet PREFIX-symbol.json")
+      ->required()
+      ->type_name("");
+  command
+      .add_option("--params", arguments.load.params, "An MXNet symbol's weights; by default, the only PREFIX-*.params")
+      ->type_name("FILE");
+  add_shape_option(command, arguments.load.shapes);
+  add_repeatable(command, "--output", arguments.load.outputs, "A value to end at, instead of the model's outputs")
+      ->check(refuse_file_name)
+      ->type_name("NAME");
+  command
+      .add_option("--precision", arguments.load.precision, "The arithmetic of steps that are not INT8; f32 by default")
+      ->type_name(precisions.names("|"));
+  auto& keep_float = which == Command::quantize ? arguments.quantize.keep_float : arguments.load.keep_float;
+  add_repeatable(command, "--keep-float", keep_float, "Nodes to leave in float32, by name or pattern")
+      ->type_name("PATTERN");
   command.add_option("--threads", arguments.load.threads, "How many threads to use; by default, all that are allowed")
       ->check(positive())
       ->type_name("N");
@@ -69,36 +115,32 @@ void add_image_options(CLI::App& command, ImageOptions& options) {
   command.add_flag_callback("--bgr", [&options] { options["bgr"] = ""; }, "Blue comes first")->group(image_group);
 }
 
-void add_shape_option(CLI::App& command, NamedShapes& shapes) {
-  const auto parse = [&shapes](const std::vector<std::string>& words) {
-    for (const std::string& word : words) {
-      const size_t equals = word.rfind('=');
-      const bool named = equals != std::string::npos;
-      Shape shape = in_context([] { return "--shape"; },
-                               [&] { return parse_list<int64_t>(word.substr(named ? equals + 1 : 0)); });
-      for (const int64_t size : shape) require(size >= 0, "--shape: a size cannot be {}", size);
-      shapes.emplace_back(named ? word.substr(0, equals) : "", std::move(shape));
-    }
-  };
-  command.add_option_function<std::vector<std::string>>("--shape", parse, "The shape of an input with dynamic sizes")
-      ->allow_extra_args(false)
-      ->type_name("NAME=1,3,224,224");
-}
-
 void add_quantize(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, Command::quantize, "quantize", "Make a checked INT8 model");
   add_repeatable(command, "--calib", arguments.data.paths,
                  "Samples to calibrate on: images, .npy, .npz, or folders of them")
-      ->required()
       ->type_name("DATA");
-  command.add_option("-o,--output", arguments.output, "The file to write")->required()->type_name("OUT.onnx");
+  command.add_option("-o", arguments.output, "The file to write")->required()->type_name("OUT.onnx");
   add_repeatable(command, "--validate", arguments.validation, "Samples to check on, instead of holding some back")
       ->type_name("DATA");
   command.add_option("--tolerance", arguments.quantize.tolerance, "Scales the error that is accepted; 1 by default")
       ->check(positive(INFINITY))
       ->type_name("X|inf");
-  add_repeatable(command, "--keep-float", arguments.quantize.keep_float, "Nodes to leave in float, by name or pattern")
-      ->type_name("PATTERN");
+  add_repeatable(command, "--keep-float-op", arguments.quantize.keep_float_ops,
+                 "An operator to leave in float, such as Conv")
+      ->type_name("OP");
+  add_choice(command, calibrations, arguments.quantize.calibration,
+             "How activations' ranges are found; mse by default. With none, each run finds its own");
+  command
+      .add_option("--percentile", arguments.quantize.percentile,
+                  std::format("The percentage that --calibration percentile keeps; {} by default", Recipe{}.percentile))
+      ->check(positive())
+      ->type_name("P");
+  command.add_option("--ranges", arguments.ranges, R"(Ranges to use instead of calibrated ones: {"name": [min, max]})")
+      ->type_name("FILE.json");
+  add_choice(command, modes, arguments.quantize.mode,
+             "Which other operators run in INT8: those between INT8 layers (the default), or all that can");
+  add_choice(command, granularities, arguments.quantize.granularity, "What has a scale of its own; channel by default");
   add_image_options(command, arguments.data.image_options);
 }
 
@@ -107,7 +149,7 @@ void add_run(CLI::App& app, Arguments& arguments) {
   command.add_option("INPUT", arguments.data.paths, "Images, .npy, .npz, or folders of them")
       ->required()
       ->type_name("");
-  command.add_option("-o,--output", arguments.output, "Save the outputs")->type_name("OUT.npz");
+  command.add_option("-o", arguments.output, "Save the outputs")->type_name("OUT.npz");
   command.add_option("--labels", arguments.run.class_names, "Print the top classes; line i of FILE names class i")
       ->type_name("FILE");
   command.add_option("--top", arguments.run.top, "How many classes to print; 5 by default")
@@ -118,7 +160,6 @@ void add_run(CLI::App& app, Arguments& arguments) {
 
 void add_bench(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, Command::bench, "bench", "Measure latency, throughput and memory");
-  add_shape_option(command, arguments.bench.shapes);
   command.add_flag("--profile", arguments.bench.profile, "Time each step too");
   CLI::Option* seconds = command.add_option("--seconds", arguments.bench.seconds, "How long to measure; 2 by default")
                              ->check(positive())
@@ -132,6 +173,9 @@ void add_bench(CLI::App& app, Arguments& arguments) {
 void add_eval(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, Command::eval, "eval", "Measure accuracy, or compare two models");
   command.add_option("OTHER", arguments.other_model, "A model to compare with the first")->type_name("");
+  command.add_option("--other-params", arguments.other_params, "The weights of OTHER, where both are MXNet symbols")
+      ->needs("OTHER")
+      ->type_name("FILE");
   add_repeatable(command, "--data", arguments.data.paths,
                  "Images, .npy, .npz, or folders of them; subfolders are classes")
       ->required()
@@ -147,7 +191,19 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, Command::inspect, "inspect", "Show a model, and how it will run");
   command.add_flag("--plan", arguments.inspect.plan, "Show the fused steps, and why a fusion was declined");
   command.add_flag("--dot", arguments.inspect.dot, "Print the graph for Graphviz");
-  add_shape_option(command, arguments.inspect.shapes);
+}
+
+void add_convert(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, arguments, Command::convert, "convert", "Write an MXNet checkpoint as ONNX");
+  command.add_option("-o", arguments.output, "The file to write")->required()->type_name("OUT.onnx");
+}
+
+void check_quantize(const CLI::App& command, const Arguments& arguments) {
+  const Calibrator calibration = arguments.quantize.calibration;
+  require(!arguments.data.paths.empty() || calibration == Calibrator::none || !arguments.ranges.empty(),
+          "--calib is required, except with --calibration none or --ranges");
+  require(command.count("--percentile") == 0 || calibration == Calibrator::percentile,
+          "--percentile needs --calibration percentile");
 }
 
 ExitStatus refuse(const CLI::App& app, std::string_view message) {
@@ -160,15 +216,16 @@ ExitStatus refuse(const CLI::App& app, std::string_view message) {
 
 std::variant<Arguments, ExitStatus> parse_arguments(int count, const char* const* words) {
   Arguments arguments;
-  CLI::App app("Quantizes ONNX models to INT8, and runs them on the CPU.", "qfuse");
+  CLI::App app("Quantizes ONNX and MXNet models to INT8, and runs them on the CPU.", "qfuse");
   app.set_version_flag("--version", "qfuse " QFUSE_VERSION);
   app.require_subcommand(0, 1);  // With a minimum, a misspelt command would be reported as a missing one.
   app.get_formatter()->enable_footer_formatting(false);
-  for (const auto add : {add_quantize, add_run, add_bench, add_eval, add_inspect}) add(app, arguments);
+  for (const auto add : {add_quantize, add_run, add_bench, add_eval, add_inspect, add_convert}) add(app, arguments);
   try {
     app.parse(count, words);
-    require(!app.get_subcommands().empty(), "a command is needed: quantize, run, bench, eval or inspect");
-    const Switches known_fusions(arguments.load.disable);
+    require(!app.get_subcommands().empty(), "a command is needed: quantize, run, bench, eval, inspect or convert");
+    if (arguments.command == Command::quantize) check_quantize(*app.get_subcommands()[0], arguments);
+    to_compile_options(arguments.load);
     const ImageSettings sound_settings(arguments.data.image_options);
   } catch (const CLI::Success& request) {
     app.exit(request);

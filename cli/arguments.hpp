@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "api/bench.hpp"
+#include "api/convert.hpp"
 #include "api/eval.hpp"
 #include "api/inspect.hpp"
 #include "api/quantize.hpp"
@@ -13,7 +14,7 @@
 
 namespace qfuse::cli {
 
-enum class Command : uint8_t { quantize, run, bench, eval, inspect };
+enum class Command : uint8_t { quantize, run, bench, eval, inspect, convert };
 
 enum ExitStatus : uint8_t { success = 0, failed_job = 1, wrong_call = 2 };
 
@@ -22,9 +23,11 @@ struct Arguments {
   std::filesystem::path model;
   /// The second model of `eval`. May be empty.
   std::filesystem::path other_model;
+  std::filesystem::path other_params;
   LoadOptions load;
   DataSet data;
   std::vector<std::filesystem::path> validation;
+  std::filesystem::path ranges;
   std::filesystem::path output;
   bool json = false;
 

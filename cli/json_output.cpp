@@ -12,6 +12,8 @@ using Json = nlohmann::ordered_json;
 void to_json(Json& json, DType dtype) { json = to_string(dtype); }
 void to_json(Json& json, const Dim& size) { json = size.is_constant() ? Json(size.value()) : Json(to_string(size)); }
 
+void to_json(Json& json, const RealRange& range) { json = {range.min, range.max}; }
+
 void to_json(Json& json, const Port& port) {
   json = {{"name", port.name}, {"dtype", port.type.dtype}, {"shape", port.type.shape}};
 }
@@ -24,7 +26,7 @@ void to_json(Json& json, const Prediction::Class& entry) {
 QFUSE_JSON_FIELDS(OutputError, name, snr_db, snr_limit_db, score_shift, score_shift_limit, top1_agreement)
 QFUSE_JSON_FIELDS(FloatLayer, node, reason, share)
 QFUSE_JSON_FIELDS(QuantizeReport, int8_share, int8_layers, calibration_samples, checked_samples, outputs, float_layers,
-                  notes, float_bytes, int8_bytes, float_ms, int8_ms)
+                  notes, float_bytes, int8_bytes, float_ms, int8_ms, ranges)
 QFUSE_JSON_FIELDS(OutputSummary, name, dtype, shape, min, max, mean)
 QFUSE_JSON_FIELDS(Prediction, source, top)
 QFUSE_JSON_FIELDS(RunResult, samples, outputs, predictions)
@@ -39,6 +41,7 @@ QFUSE_JSON_FIELDS(LayerDifference, value, node, snr_db)
 QFUSE_JSON_FIELDS(Comparison, outputs, top1_agreement, first_difference, layers)
 QFUSE_JSON_FIELDS(Declined, fusion, node, reason)
 QFUSE_JSON_FIELDS(Inspection, inputs, outputs, operators, file_bytes, image_options, steps, declined, dot)
+QFUSE_JSON_FIELDS(Conversion, inputs, outputs, file_bytes)
 
 }  // namespace qfuse
 
@@ -81,5 +84,9 @@ void print_json(const Arguments& arguments, const Evaluation& evaluation) {
 }
 
 void print_json(const Arguments& arguments, const Inspection& inspection) { print_object(arguments, inspection); }
+
+void print_json(const Arguments& arguments, const Conversion& conversion) {
+  print_object(arguments, conversion, {{"output", arguments.output.string()}});
+}
 
 }  // namespace qfuse::cli

@@ -2,21 +2,36 @@
 #include <cstdio>
 #include <system_error>
 
+#include "api/examples.hpp"
+#include "api/source.hpp"
 #include "arguments.hpp"
 #include "base/files.hpp"
 #include "output.hpp"
 #include "progress_bar.hpp"
+#include "ranges_file.hpp"
 #include "terminal.hpp"
 
 namespace qfuse::cli {
 namespace {
 
+/// Any .params file beside the model counts, because without --params the reader chooses among them.
+bool overwrites_weights(const Arguments& arguments) {
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(absolute(arguments.model).parent_path(), absent))
+    if (entry.path().extension() == ".params" && equivalent(entry.path(), arguments.output, absent)) return true;
+  return false;
+}
+
 void check_output(const Arguments& arguments) {
   std::error_code absent;
   const auto is_output = [&](const auto& path) { return std::filesystem::equivalent(path, arguments.output, absent); };
   require(!is_output(arguments.model), "{} is the input model; write to another file", arguments.output.string());
-  require(std::ranges::none_of(arguments.data.paths, is_output), "{} is an input; write to another file",
-          arguments.output.string());
+  require(!is_output(arguments.load.params) && !overwrites_weights(arguments),
+          "{} holds a checkpoint's weights; write to another file", arguments.output.string());
+  const std::vector lists{arguments.ranges, arguments.run.class_names};
+  for (const auto* inputs : {&arguments.data.paths, &arguments.validation, &lists})
+    require(std::ranges::none_of(*inputs, is_output), "{} is an input; write to another file",
+            arguments.output.string());
   require_writable(arguments.output);
 }
 
@@ -24,7 +39,10 @@ QuantizeReport quantize_and_save(const Arguments& arguments, const Progress& pro
   check_output(arguments);
   QuantizeOptions options = arguments.quantize;
   options.progress = progress;
-  const Model model = Model::load(arguments.model, arguments.load);
+  if (!arguments.ranges.empty()) options.ranges = read_ranges(arguments.ranges);
+  DataSet example = arguments.data;
+  if (example.paths.empty()) example.paths = arguments.validation;
+  const Model model = load_for(arguments.model, arguments.load, example);
   const QuantizedModel result = quantize(model, arguments.data, arguments.validation, std::move(options));
   result.model.save(arguments.output);
   return result.report;
@@ -35,7 +53,7 @@ RunResult run_model(const Arguments& arguments, const Progress& progress) {
   RunOptions options = arguments.run;
   options.output = arguments.output;
   options.progress = progress;
-  return run(Model::load(arguments.model, arguments.load), arguments.data, options);
+  return run(load_for(arguments.model, arguments.load, arguments.data), arguments.data, options);
 }
 
 Benchmark bench_model(const Arguments& arguments, const Progress& progress) {
@@ -45,8 +63,13 @@ Benchmark bench_model(const Arguments& arguments, const Progress& progress) {
 }
 
 Evaluation evaluate_models(const Arguments& arguments, const Progress& progress) {
-  std::vector<Model> models{Model::load(arguments.model, arguments.load)};
-  if (!arguments.other_model.empty()) models.push_back(Model::load(arguments.other_model, arguments.load));
+  LoadOptions first = arguments.load;
+  LoadOptions other = arguments.load;
+  other.params = arguments.other_params;
+  if (other.params.empty() && !is_mxnet_symbol(arguments.model) && is_mxnet_symbol(arguments.other_model))
+    std::swap(first.params, other.params);
+  std::vector<Model> models{load_for(arguments.model, first, arguments.data)};
+  if (!arguments.other_model.empty()) models.push_back(load_for(arguments.other_model, other, arguments.data));
   EvalOptions options = arguments.eval;
   options.progress = progress;
   return evaluate(models, arguments.data, options);
@@ -54,6 +77,11 @@ Evaluation evaluate_models(const Arguments& arguments, const Progress& progress)
 
 Inspection inspect_model(const Arguments& arguments, const Progress& /*progress*/) {
   return inspect(Model::load(arguments.model, arguments.load), arguments.inspect);
+}
+
+Conversion convert_model(const Arguments& arguments, const Progress& /*progress*/) {
+  check_output(arguments);
+  return convert(Model::load(arguments.model, arguments.load), arguments.output);
 }
 
 template <class Job>
@@ -71,6 +99,7 @@ void dispatch(const Arguments& arguments) {
     case Command::bench: return perform(arguments, bench_model);
     case Command::eval: return perform(arguments, evaluate_models);
     case Command::inspect: return perform(arguments, inspect_model);
+    case Command::convert: return perform(arguments, convert_model);
   }
   // clang-format on
 }

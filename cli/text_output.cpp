@@ -106,21 +106,25 @@ void print_plan(std::span<const StepInfo> steps, std::span<const Declined> decli
 }  // namespace
 
 void print_text(const Arguments& arguments, const QuantizeReport& report) {
-  print("Wrote {}, calibrated on {}", arguments.output.string(), counted(report.calibration_samples, "sample"));
+  print("Wrote {}, {}", arguments.output.string(),
+        report.calibration_samples > 0 ? "calibrated on " + counted(report.calibration_samples, "sample")
+                                       : "without calibration");
   Table summary("ll");
   summary.add({"INT8", std::format("{} of the multiply-adds, in {}", percent(report.int8_share),
                                    counted(report.int8_layers, "layer"))});
   summary.add({"Size", with_prefix(report.float_bytes, "B") + " -> " + with_prefix(report.int8_bytes, "B")});
-  summary.add({"Time", std::format("{} -> {}, a speed-up of {:.2f}x", milliseconds(report.float_ms),
-                                   milliseconds(report.int8_ms), report.speedup())});
+  if (const std::optional<double> speedup = report.speedup())
+    summary.add({"Time", std::format("{} -> {}, a speed-up of {:.2f}x", milliseconds(report.float_ms.value_or(0)),
+                                     milliseconds(report.int8_ms.value_or(0)), *speedup)});
   summary.print();
 
   Table errors("ll");
   for (const OutputError& error : report.outputs) errors.add({error.name, describe(error)});
-  print_section(std::format("Error against float, on {}",
-                            counted(report.checked_samples,
-                                    arguments.validation.empty() ? "held-back sample" : "validation sample")),
-                errors);
+  if (report.checked_samples > 0)
+    print_section(std::format("Error against float, on {}",
+                              counted(report.checked_samples,
+                                      arguments.validation.empty() ? "held-back sample" : "validation sample")),
+                  errors);
 
   Table layers("lrl");
   for (const FloatLayer& layer : report.float_layers) layers.add({layer.node, percent(layer.share), layer.reason});
@@ -198,6 +202,12 @@ void print_text(const Arguments& arguments, const Inspection& inspection) {
   for (const auto& [name, count] : inspection.operators) operators.add({name, std::to_string(count)});
   print_section("Operators", operators);
   if (inspection.steps) print_plan(*inspection.steps, inspection.declined);
+}
+
+void print_text(const Arguments& arguments, const Conversion& conversion) {
+  print("Wrote {}, {}", arguments.output.string(), with_prefix(conversion.file_bytes, "B"));
+  print_section("Inputs", port_table(conversion.inputs));
+  print_section("Outputs", port_table(conversion.outputs));
 }
 
 }  // namespace qfuse::cli

@@ -3,7 +3,11 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
 
+#include "api/choices.hpp"
+#include "api/examples.hpp"
 #include "api/printable.hpp"
 #include "api/quantize.hpp"
 #include "convert.hpp"
@@ -68,6 +72,9 @@ nb::dict describe_report(const QuantizeReport& report) {
     return nb::make_tuple(to_python(layer.node), to_python(layer.reason), layer.share);
   });
   fields["notes"] = to_python(report.notes);
+  nb::dict ranges;
+  for (const auto& [name, range] : report.ranges) ranges[to_python(name)] = nb::make_tuple(range.min, range.max);
+  fields["ranges"] = ranges;
   fields["float_bytes"] = report.float_bytes;
   fields["int8_bytes"] = report.int8_bytes;
   fields["float_ms"] = report.float_ms;
@@ -75,16 +82,56 @@ nb::dict describe_report(const QuantizeReport& report) {
   return fields;
 }
 
-Model load(nb::handle source, int threads, nb::handle precision, nb::handle disable) {
-  const LoadOptions options{threads, to_text(precision), to_texts(disable)};
+std::filesystem::path to_path(nb::handle object, std::string_view expected) {
+  std::filesystem::path path;
+  require(nb::try_cast(object, path), "{}, not {}", expected, std::string_view(Py_TYPE(object.ptr())->tp_name));
+  return path;
+}
+
+NamedShapes to_shapes(const nb::dict& shapes) {
+  NamedShapes result;
+  for (const auto [name, sizes] : shapes) {
+    Shape& shape = result.emplace_back(to_text(name), Shape{}).second;
+    require(nb::try_cast(sizes, shape) && std::ranges::none_of(shape, [](int64_t size) { return size < 0; }),
+            "a shape is a sequence of sizes, not {}", std::string_view(nb::repr(sizes).c_str()));
+  }
+  return result;
+}
+
+Recipe to_recipe(const nb::dict& choices) {
+  Recipe recipe{.calibration = calibrations.named(to_text(choices["calibration"])),
+                .mode = modes.named(to_text(choices["mode"])),
+                .granularity = granularities.named(to_text(choices["granularity"])),
+                .keep_float = to_texts(choices["keep_float"]),
+                .keep_float_ops = to_texts(choices["keep_float_ops"])};
+  if (const nb::object percentile = choices["percentile"]; !percentile.is_none()) {
+    require(recipe.calibration == Calibrator::percentile, "percentile= needs calibration='percentile'");
+    require(nb::try_cast(percentile, recipe.percentile), "the percentile must be a number");
+  }
+  for (const auto [name, ends] : nb::cast<nb::dict>(choices["ranges"])) {
+    std::pair<double, double> range;
+    require(nb::try_cast(ends, range), "the range of '{}' is not two numbers, (min, max)", to_text(name));
+    recipe.ranges[to_text(name)] = {static_cast<float>(range.first), static_cast<float>(range.second)};
+  }
+  return recipe;
+}
+
+Model load(nb::handle source, int threads, nb::handle precision, nb::handle disable, nb::handle params,
+           const nb::dict& shapes, nb::handle outputs, nb::handle keep_float, const nb::dict& sample_shapes) {
+  const LoadOptions options{threads,
+                            to_text(precision),
+                            to_texts(disable),
+                            params.is_none() ? "" : to_path(params, "params is a path"),
+                            to_shapes(shapes),
+                            to_texts(outputs),
+                            to_texts(keep_float)};
   if (nb::bytes onnx; nb::try_cast(source, onnx)) {
     const std::span bytes(static_cast<const std::byte*>(onnx.data()), onnx.size());
     return without_gil([&] { return Model::load(bytes, options); });
   }
-  std::filesystem::path path;
-  require(nb::try_cast(source, path), "a model is a path or the bytes of an ONNX file, not {}",
-          std::string_view(Py_TYPE(source.ptr())->tp_name));
-  return without_gil([&] { return Model::load(path, options); });
+  const std::filesystem::path path = to_path(source, "a model is a path or the bytes of an ONNX file");
+  const NamedShapes arrays = to_shapes(sample_shapes);
+  return without_gil([&] { return load_for(path, options, arrays); });
 }
 
 nb::dict run(const Model& model, nb::handle inputs) {
@@ -116,8 +163,8 @@ SampleStream stream_of(const Model& model, nb::handle iterator, std::optional<in
 }
 
 nb::tuple quantize_samples(const Model& model, nb::handle samples, std::optional<int64_t> count, double tolerance,
-                           nb::handle keep_float, nb::handle validate) {
-  QuantizeOptions options{.tolerance = tolerance, .keep_float = to_texts(keep_float)};
+                           nb::handle validate, const nb::dict& recipe) {
+  QuantizeOptions options{to_recipe(recipe), tolerance};
   if (!validate.is_none()) options.validate = stream_of(model, validate, std::nullopt);
   options.progress = [](std::string_view, int64_t, std::optional<int64_t>) { call_back([] {}); };  // For Ctrl-C.
   try {
@@ -155,9 +202,10 @@ void define_module(nb::module_& module) {
       .def("run", run, "inputs"_a.none())
       .def("plan", plan, "inputs"_a.none())
       .def("save", &Model::save, "path"_a, nb::call_guard<nb::gil_scoped_release>());
-  module.def("load", load, "source"_a.none(), "threads"_a, "precision"_a.none(), "disable"_a);
-  module.def("quantize", quantize_samples, "model"_a, "samples"_a, "count"_a.none(), "tolerance"_a, "keep_float"_a,
-             "validate"_a.none());
+  module.def("load", load, "source"_a.none(), "threads"_a, "precision"_a.none(), "disable"_a, "params"_a.none(),
+             "shapes"_a, "outputs"_a, "keep_float"_a, "sample_shapes"_a);
+  module.def("quantize", quantize_samples, "model"_a, "samples"_a, "count"_a.none(), "tolerance"_a, "validate"_a.none(),
+             "recipe"_a);
   module.def("fusions", [] {
     nb::dict summaries;
     for (const FusionInfo& fusion : fusions()) summaries[to_python(fusion.name)] = to_python(fusion.summary);

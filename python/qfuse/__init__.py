@@ -1,4 +1,4 @@
-"""A CPU inference engine and INT8 quantizer for ONNX models."""
+"""A CPU inference engine and INT8 quantizer for ONNX models and MXNet checkpoints."""
 
 from qfuse._core import Error, __version__
 from qfuse._model import Inputs, Model, Port, Step, fusions, load, quantize

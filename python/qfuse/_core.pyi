@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from typing import Any, TypeAlias
 
@@ -17,15 +17,25 @@ class Model:
     def threads(self) -> int: ...
     def run(self, inputs: object) -> dict[str, NDArray[Any]]: ...
     def plan(self, inputs: object) -> list[_Step]: ...
-    def save(self, path: str | PathLike[str]) -> None: ...
+    def save(self, path: str | PathLike[str]) -> int: ...
 
-def load(source: str | PathLike[str] | bytes, threads: int, precision: str, disable: Iterable[str]) -> Model: ...
+def load(
+    source: str | PathLike[str] | bytes,
+    threads: int,
+    precision: str,
+    disable: Iterable[str],
+    params: str | PathLike[str] | None,
+    shapes: dict[str, Sequence[int]],
+    outputs: Iterable[str],
+    keep_float: Iterable[str],
+    sample_shapes: dict[str, Sequence[int]],
+) -> Model: ...
 def quantize(
     model: Model,
     samples: Iterator[object],
     count: int | None,
     tolerance: float,
-    keep_float: Iterable[str],
     validate: Iterator[object] | None,
+    recipe: dict[str, object],
 ) -> tuple[Model, dict[str, Any]]: ...
 def fusions() -> dict[str, str]: ...

@@ -1,7 +1,8 @@
 """Loading, running and quantizing models."""
 
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from itertools import chain, islice
 from os import PathLike
 from typing import Any, TypeAlias
 
@@ -38,7 +39,7 @@ class Step:
     """The main operator in lower case."""
     kernel: str
     dtype: str
-    """The type of the arithmetic: "int8" or "f32"."""
+    """The type of the arithmetic: "int8", "bf16" or "f32"."""
     nodes: tuple[str, ...]
     """The file's nodes that the step covers."""
     macs: int
@@ -89,40 +90,88 @@ class Model:
         return f"<qfuse.Model ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))}){int8}>"
 
 
-def load(
-    source: _Source, *, threads: int | None = None, precision: str = "f32", disable: str | Iterable[str] = ()
-) -> Model:
-    """Loads an ONNX model from a path or from its bytes.
+def _plain(source: _Source) -> str | PathLike[str] | bytes:
+    return bytes(source) if isinstance(source, bytearray | memoryview) else source
 
-    `threads` defaults to all that the process may use. `disable` switches off fusions by the names that `fusions`
-    lists, or "all".
+
+def _by_name(items: object) -> dict[str, Any]:
+    """The empty name stands for a model's only input."""
+    return dict(items) if isinstance(items, Mapping) else {"": items}
+
+
+def load(
+    source: _Source,
+    *,
+    threads: int | None = None,
+    precision: str = "f32",
+    keep_float: str | Iterable[str] = (),
+    disable: str | Iterable[str] = (),
+    params: str | PathLike[str] | None = None,
+    shapes: Mapping[str, Sequence[int]] | Sequence[int] | None = None,
+    outputs: str | Iterable[str] | None = None,
+) -> Model:
+    """Loads an ONNX model from a path or from its bytes, or an MXNet checkpoint from the path of its symbol.
+
+    `threads` defaults to all that the process may use. `precision` is "f32" or "bf16", and under the second
+    `keep_float` names nodes to leave in float32, with shell-style patterns. `disable` switches off fusions by the names
+    that `fusions` lists, or "all". `outputs` names values to end at, instead of the file's outputs.
+
+    For a symbol, `params` is the file of weights, by default the only one with its prefix, and `shapes` gives an
+    example for each input whose rank or channels the graph leaves open.
     """
     if threads is not None and threads < 1:
         raise _core.Error(f"threads must be at least 1, or None for all, not {threads}")
-    if isinstance(source, bytearray | memoryview):
-        source = bytes(source)
-    return Model(_core.load(source, threads or 0, precision, disable))
+    named = {} if shapes is None else _by_name(shapes)
+    ends = () if outputs is None else outputs
+    return Model(_core.load(_plain(source), threads or 0, precision, disable, params, named, ends, keep_float, {}))
 
 
 def quantize(
     model: Model | _Source,
-    samples: Iterable[Inputs],
+    samples: Iterable[Inputs] | None = None,
     *,
     tolerance: float = 1.0,
-    keep_float: str | Iterable[str] = (),
     validate: Iterable[Inputs] | None = None,
+    keep_float: str | Iterable[str] = (),
+    keep_float_ops: str | Iterable[str] = (),
+    calibration: str = "mse",
+    percentile: float | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    mode: str = "smart",
+    granularity: str = "channel",
 ) -> Model:
     """Makes an INT8 model, checked against float. One that is past the limits is an `Error`.
 
     `samples` is read once, and each is copied, so a generator may reuse its buffer. Some are held back for the check,
     unless `validate` gives others. `tolerance` scales the error that is accepted. `keep_float` names nodes to leave in
-    float, with shell-style patterns.
+    float, with shell-style patterns, and `keep_float_ops` operators.
+
+    `calibration` finds the activations' ranges: "mse", "minmax", "entropy", "percentile" (with `percentile`), or "none"
+    to find them in each run. `ranges` replaces those of the values that it names. Where no range is left to calibrate,
+    `samples` may be None. `mode` is "smart" or "full", and `granularity` "channel" or "tensor".
     """
-    if not isinstance(model, Model):
-        model = load(model)
+    if ranges is not None and not isinstance(ranges, Mapping):
+        raise _core.Error(f"ranges maps names to (min, max), so it cannot be {type(ranges).__name__}")
+    samples = () if samples is None else samples
     count = len(samples) if isinstance(samples, Sized) else None
+    stream = iter(samples)
+    if not isinstance(model, Model):
+        first = list(islice(stream, 1))
+        stream = chain(first, stream)
+        arrays = _by_name(first[0]) if first else {}
+        shapes = {name: array.shape for name, array in arrays.items() if hasattr(array, "shape")}
+        model = Model(_core.load(_plain(model), 0, "f32", (), None, {}, (), (), shapes))
+    recipe: dict[str, object] = {
+        "keep_float": keep_float,
+        "keep_float_ops": keep_float_ops,
+        "calibration": calibration,
+        "percentile": percentile,
+        "ranges": dict(ranges or {}),
+        "mode": mode,
+        "granularity": granularity,
+    }
     checks = None if validate is None else iter(validate)
-    native, report = _core.quantize(model._native, iter(samples), count, tolerance, keep_float, checks)
+    native, report = _core.quantize(model._native, stream, count, tolerance, checks, recipe)
     return Model(native, Report._from_native(report))
 
 

@@ -1,6 +1,6 @@
 """What `quantize` found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 
@@ -43,12 +43,15 @@ class Report:
     notes: tuple[str, ...]
     float_bytes: int
     int8_bytes: int
-    float_ms: float
-    int8_ms: float
+    float_ms: float | None
+    """The time of one run, if there was a sample to time."""
+    int8_ms: float | None
+    ranges: dict[str, tuple[float, float]] = field(hash=False)
+    """Those of the activations with a fixed scale, as `quantize` takes them."""
 
     @property
-    def speedup(self) -> float:
-        return self.float_ms / self.int8_ms
+    def speedup(self) -> float | None:
+        return self.float_ms / self.int8_ms if self.float_ms and self.int8_ms else None
 
     @classmethod
     def _from_native(cls, fields: dict[str, Any]) -> Self:
@@ -57,8 +60,9 @@ class Report:
         return cls(outputs=outputs, float_layers=float_layers, **fields)
 
     def __repr__(self) -> str:
+        speed = f"{self.speedup:.2f}x as fast, " if self.speedup else ""
         lines = [
-            f"{self.int8_share:.1%} of the multiply-adds in INT8, {self.speedup:.2f}x as fast, "
+            f"{self.int8_share:.1%} of the multiply-adds in INT8, {speed}"
             f"{self.float_bytes / 1e6:.3g} MB -> {self.int8_bytes / 1e6:.3g} MB",
             *(f"{error.name!r}: {error.snr_db:.1f} dB on {self.checked_samples} samples" for error in self.outputs),
             *(f"{layer.node!r} stayed float: {layer.reason}" for layer in self.float_layers),

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "api/boundary.hpp"
+#include "api/shapes.hpp"
 #include "api/timing.hpp"
 #include "base/cpu.hpp"
 #include "kernels/peak.hpp"
@@ -78,7 +79,7 @@ Benchmark measure(const std::filesystem::path& path, const LoadOptions& load_opt
                    .load_ms = 1000 * loading.seconds()};
 
   std::vector<Tensor> inputs;
-  for (const Shape& shape : input_shapes(model, options.shapes)) {
+  for (const Shape& shape : input_shapes(model)) {
     Type& type = result.inputs[inputs.size()].type;
     type = type_of(inputs.emplace_back(made_up_input(type.dtype, shape)));
   }

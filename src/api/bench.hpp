@@ -4,13 +4,12 @@
 #include <optional>
 #include <vector>
 
-#include "api/shapes.hpp"
+#include "api/model.hpp"
 #include "base/progress.hpp"
 
 namespace qfuse {
 
 struct BenchOptions {
-  NamedShapes shapes{};
   double seconds = 2;
   /// Replaces `seconds`.
   std::optional<int64_t> runs{};

@@ -66,8 +66,9 @@ std::vector<std::pair<const Value*, const Value*>> common_layers(const Graph& fi
 }
 
 std::unique_ptr<Program> compile_exposing(const Model& model, std::vector<Exposed> exposed) {
-  return std::make_unique<Program>(
-      model.graph(), CompileOptions{model.threads(), Switches(model.options().disable), std::move(exposed)});
+  CompileOptions options = to_compile_options(model.options());
+  options.exposed = std::move(exposed);
+  return std::make_unique<Program>(model.graph(), std::move(options));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "api/boundary.hpp"
 #include "api/dot.hpp"
+#include "api/shapes.hpp"
 
 namespace qfuse {
 
@@ -13,7 +14,7 @@ Inspection inspect(const Model& model, const InspectOptions& options) {
                       .image_options = model.image_options()};
     for (const Node& node : model.graph().nodes()) ++result.operators[std::string(node.op.name())];
     if (options.plan) {
-      result.steps = model.plan(input_shapes(model, options.shapes));
+      result.steps = model.plan(input_shapes(model));
       result.declined = model.declined();
     }
     if (options.dot) result.dot = to_dot(model.graph(), result.steps.value_or(std::vector<StepInfo>{}));

@@ -5,14 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "api/shapes.hpp"
+#include "api/model.hpp"
 
 namespace qfuse {
 
 struct InspectOptions {
   bool plan = false;
-  /// Those to plan for.
-  NamedShapes shapes{};
   bool dot = false;
 };
 

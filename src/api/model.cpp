@@ -3,19 +3,33 @@
 #include <algorithm>
 
 #include "api/boundary.hpp"
+#include "api/choices.hpp"
+#include "api/source.hpp"
 #include "base/files.hpp"
+#include "formats/mxnet/mxnet.hpp"
 #include "formats/onnx/onnx.hpp"
+#include "formats/samples/parse.hpp"
 
 namespace qfuse {
 namespace {
 
-CompileOptions to_compile_options(const LoadOptions& options) {
-  require(options.precision == "f32", "the precision '{}' is not supported; only 'f32' is", options.precision);
-  require(options.threads >= 0, "the number of threads cannot be {}", options.threads);
-  return {.threads = options.threads, .switches = Switches(options.disable)};
+std::vector<bool> flattened_inputs(const Graph& graph) {
+  const auto listed = graph.metadata.find(std::string(flattened_inputs_key));
+  const auto names = listed == graph.metadata.end() ? std::vector<std::string_view>() : split(listed->second, "\n");
+  std::vector<bool> flattened;
+  for (const Value* input : graph.inputs())
+    flattened.push_back(input->type.rank() == 2 && std::ranges::count(names, input->name) > 0);
+  return flattened;
 }
 
 }  // namespace
+
+CompileOptions to_compile_options(const LoadOptions& options) {
+  require(options.threads >= 0, "the number of threads cannot be {}", options.threads);
+  return {.threads = options.threads,
+          .switches = Switches(options.disable),
+          .precision = {precisions.named(options.precision), options.keep_float}};
+}
 
 struct Model::State {
   Graph graph;
@@ -24,22 +38,39 @@ struct Model::State {
   int64_t file_size;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  std::vector<bool> flattened = flattened_inputs(graph);
 
-  State(std::span<const std::byte> onnx, LoadOptions given, const CompileOptions& compile_options)
-      : graph(read_onnx(onnx)), program(graph, compile_options), options(std::move(given)), file_size(onnx.size()) {
+  State(Source source, const LoadOptions& given)
+      : graph(std::move(source.graph)),
+        program(graph, to_compile_options(given)),
+        options(given),
+        file_size(source.bytes) {
     for (const Value* input : graph.inputs()) inputs.push_back({input->name, input->type});
     for (const Graph::Output& output : graph.outputs()) outputs.push_back({output.name, output.value->type});
+    for (const auto& [name, shape] : options.shapes) {
+      const size_t i = shaped_input_index(inputs, name);
+      require(std::ranges::equal(to_dims(as_taken(i, shape)), inputs[i].type.shape, std::not_fn(never_equal)),
+              "the input '{}' takes {}, not the shape {}", inputs[i].name, inputs[i].type, bracketed(shape));
+    }
+  }
+
+  /// A shape that will be refused stays as it was given, for the message.
+  Shape as_taken(size_t input, const Shape& shape) const {
+    if (input >= inputs.size() || !flattened[input] || shape.size() <= 2) return shape;
+    const int64_t size = element_count(std::span(shape).subspan(1));
+    return never_equal(size, inputs[input].type.shape[1]) ? shape : Shape{shape[0], size};
   }
 };
 
 Model Model::load(const std::filesystem::path& path, const LoadOptions& options) {
   to_compile_options(options);  // Here, so that the file is not blamed for a bad option.
-  const MappedFile file(path);
-  return in_context([&] { return path.string(); }, [&] { return load(file.bytes(), options); });
+  Source source = with_plain_errors([&] { return read_source(path, options); });
+  const auto compile = [&] { return Model(std::make_shared<State>(std::move(source), options)); };
+  return in_context([&] { return path.string(); }, [&] { return with_plain_errors(compile); });
 }
 
 Model Model::load(std::span<const std::byte> onnx, const LoadOptions& options) {
-  return with_plain_errors([&] { return Model(std::make_shared<State>(onnx, options, to_compile_options(options))); });
+  return with_plain_errors([&] { return Model(std::make_shared<State>(read_source(onnx, options), options)); });
 }
 
 const std::vector<Port>& Model::inputs() const { return state_->inputs; }
@@ -47,24 +78,34 @@ const std::vector<Port>& Model::outputs() const { return state_->outputs; }
 const std::vector<Declined>& Model::declined() const { return state_->program.declined(); }
 const Graph& Model::graph() const { return state_->graph; }
 const LoadOptions& Model::options() const { return state_->options; }
+bool Model::flattens(size_t input) const { return state_->flattened[input]; }
 int Model::threads() const { return state_->program.threads(); }
 int64_t Model::file_size() const { return state_->file_size; }
 ImageOptions Model::image_options() const { return ImageOptions::from_metadata(graph().metadata); }
 
 std::vector<Tensor> Model::in_input_order(const NamedTensors& named) const {
   std::vector<Tensor> ordered(inputs().size());
-  for (const auto& [name, tensor] : named) ordered[input_index(*this, name)] = tensor;
+  for (const auto& [name, tensor] : named) ordered[input_index(inputs(), name)] = tensor;
   for (size_t i = 0; i < ordered.size(); ++i)
     if (!ordered[i]) fail("the input '{}' ({}) is missing", inputs()[i].name, inputs()[i].type);
   return ordered;
 }
 
 std::vector<Tensor> Model::run(Tensors inputs, const RunHooks& hooks) const {
-  return with_plain_errors([&] { return state_->program.run(inputs, hooks); });
+  return with_plain_errors([&] {
+    if (std::ranges::count(state_->flattened, true) == 0) return state_->program.run(inputs, hooks);
+    std::vector<Tensor> taken;
+    for (const Tensor& input : inputs) taken.push_back(input.reshaped(state_->as_taken(taken.size(), input.shape())));
+    return state_->program.run(taken, hooks);
+  });
 }
 
 std::vector<StepInfo> Model::plan(std::span<const Shape> inputs) const {
-  return with_plain_errors([&] { return state_->program.plan(inputs); });
+  return with_plain_errors([&] {
+    std::vector<Shape> taken;
+    for (const Shape& shape : inputs) taken.push_back(state_->as_taken(taken.size(), shape));
+    return state_->program.plan(taken);
+  });
 }
 
 std::vector<StepInfo> Model::plan(Tensors inputs) const {
@@ -78,15 +119,24 @@ std::vector<StepInfo> Model::plan(Tensors inputs) const {
   return steps;
 }
 
-void Model::save(const std::filesystem::path& path) const {
-  with_plain_errors([&] { write_file(path, write_onnx(graph())); });
+int64_t Model::save(const std::filesystem::path& path) const {
+  return with_plain_errors([&] {
+    const std::string onnx = write_onnx(graph());
+    write_file(path, onnx);
+    return std::ssize(onnx);
+  });
 }
 
-size_t input_index(const Model& model, std::string_view name) {
-  const std::vector<Port>& inputs = model.inputs();
+size_t input_index(std::span<const Port> inputs, std::string_view name) {
   const auto input = std::ranges::find(inputs, name, &Port::name);
   if (input == inputs.end()) fail("the model has no input '{}', only: {}", name, join(inputs, ", ", &Port::name));
   return input - inputs.begin();
+}
+
+size_t shaped_input_index(std::span<const Port> inputs, std::string_view name) {
+  if (!name.empty()) return input_index(inputs, name);
+  require(inputs.size() == 1, "the model has {} inputs, so a shape needs NAME= before the sizes", inputs.size());
+  return 0;
 }
 
 }  // namespace qfuse

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "formats/samples/array_samples.hpp"
@@ -13,6 +14,9 @@
 
 namespace qfuse {
 
+/// Shapes by input name. The name may be empty where the model has one input.
+using NamedShapes = std::vector<std::pair<std::string, Shape>>;
+
 struct LoadOptions {
   /// 0 for all that the process may use.
   int threads = 0;
@@ -20,11 +24,23 @@ struct LoadOptions {
   std::string precision = "f32";
   /// Names of fusions, or "all".
   std::vector<std::string> disable{};
+  /// The weights of an MXNet symbol. Empty for the only .params file with its prefix.
+  std::filesystem::path params{};
+  /// Examples: they give an MXNet symbol's inputs their rank and channels, and jobs without data their sizes.
+  NamedShapes shapes{};
+  /// Values to end at, instead of the file's outputs.
+  std::vector<std::string> outputs{};
+  /// Names or shell-style patterns of nodes that stay f32 under a lower precision.
+  std::vector<std::string> keep_float{};
 };
+
+/// Refuses an unknown precision or fusion.
+CompileOptions to_compile_options(const LoadOptions& options);
 
 /// A network that is ready to run. It never changes, so any number of threads may use it. Copies share everything.
 class Model {
  public:
+  /// Takes an ONNX file or an MXNet symbol.
   static Model load(const std::filesystem::path& path, const LoadOptions& options = {});
   /// Keeps no pointer into `onnx`.
   static Model load(std::span<const std::byte> onnx, const LoadOptions& options = {});
@@ -34,6 +50,8 @@ class Model {
 
   /// Puts tensors into the order of `inputs`. Refuses unknown names and missing inputs.
   std::vector<Tensor> in_input_order(const NamedTensors& named) const;
+  /// Whether the input is [batch, size] only because the network flattens it first, and so may come with more axes.
+  bool flattens(size_t input) const;
   /// Takes tensors in the order of `inputs`, and returns them in that of `outputs`.
   std::vector<Tensor> run(Tensors inputs, const RunHooks& hooks = {}) const;
   std::vector<StepInfo> plan(std::span<const Shape> inputs) const;
@@ -41,14 +59,14 @@ class Model {
   std::vector<StepInfo> plan(Tensors inputs) const;
   const std::vector<Declined>& declined() const;
 
-  /// Writes one ONNX file that needs no other.
-  void save(const std::filesystem::path& path) const;
+  /// Writes one ONNX file that needs no other, and returns its size.
+  int64_t save(const std::filesystem::path& path) const;
 
   /// The graph before any fusion.
   const Graph& graph() const;
   const LoadOptions& options() const;
   int threads() const;
-  /// The size of the ONNX data that it was loaded from.
+  /// The size of the files that it was loaded from.
   int64_t file_size() const;
   /// The preprocessing that its file stores. May be empty.
   ImageOptions image_options() const;
@@ -60,7 +78,9 @@ class Model {
   std::shared_ptr<const State> state_;
 };
 
-/// Refuses a name that is not one of the model's inputs.
-size_t input_index(const Model& model, std::string_view name);
+/// Refuses a name that is not one of `inputs`.
+size_t input_index(std::span<const Port> inputs, std::string_view name);
+/// The same for a name in NamedShapes.
+size_t shaped_input_index(std::span<const Port> inputs, std::string_view name);
 
 }  // namespace qfuse

@@ -17,6 +17,10 @@ SampleStream stream_of(SampleReader reader) {
   return {next, shared->batch_count()};
 }
 
+SampleStream no_samples() {
+  return {[] { return std::optional<Sample>(); }, 0};
+}
+
 /// Iterating over a stack of samples gives them without their batch axis.
 void add_missing_batch_axes(SampleStream& stream, const Model& model) {
   if (!batch_axis(model.inputs())) return;
@@ -24,7 +28,11 @@ void add_missing_batch_axes(SampleStream& stream, const Model& model) {
     std::optional<Sample> sample = next();
     for (size_t i = 0; sample && i < std::min(sample->size(), model.inputs().size()); ++i) {
       Tensor& tensor = (*sample)[i];
-      if (tensor.rank() + 1 != model.inputs()[i].type.rank()) continue;
+      const Type& type = model.inputs()[i].type;
+      if (model.flattens(i) && type.shape[1].is_constant() && type.shape[1] != 0 &&
+          tensor.size() % type.shape[1].value() == 0)
+        tensor = tensor.reshaped({tensor.size() / type.shape[1].value(), type.shape[1].value()});
+      if (tensor.rank() + 1 != type.rank()) continue;
       Shape shape = tensor.shape();
       shape.insert(shape.begin(), 1);
       tensor = tensor.reshaped(std::move(shape));
@@ -66,10 +74,11 @@ QuantizedModel quantize_and_measure(const Model& model, SampleStream samples, Qu
 
   // Through its bytes, so that what is timed and returned is what a later load gives.
   const std::string onnx = write_onnx(quantized.graph);
-  QuantizedModel result{Model::load(std::as_bytes(std::span(onnx)), model.options()), {std::move(quantized.report)}};
+  const LoadOptions same{model.options().threads, model.options().precision, model.options().disable};
+  QuantizedModel result{Model::load(std::as_bytes(std::span(onnx)), same), {std::move(quantized.report)}};
   result.report.float_bytes = model.file_size();
   result.report.int8_bytes = result.model.file_size();
-  measure_speed(model, result.model, quantized.sample, progress, result.report);
+  if (!quantized.sample.empty()) measure_speed(model, result.model, quantized.sample, progress, result.report);
   return result;
 }
 
@@ -90,7 +99,7 @@ QuantizedModel quantize(const Model& model, const DataSet& calibration,
               model.inputs().size());
       const Preprocessor trial(ImageSettings(image_options), model.inputs()[0].type);
     }
-    SampleStream samples = stream_of(open_samples(model, calibration));
+    SampleStream samples = calibration.paths.empty() ? no_samples() : stream_of(open_samples(model, calibration));
     if (!validation.empty()) options.validate = stream_of(open_samples(model, {validation, image_options}));
     return quantize_and_measure(model, std::move(samples), std::move(options), image_options);
   });

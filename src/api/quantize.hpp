@@ -12,11 +12,13 @@ namespace qfuse {
 struct QuantizeReport : Report {
   int64_t float_bytes = 0;
   int64_t int8_bytes = 0;
-  /// The median time of one run on one of the samples.
-  double float_ms = 0;
-  double int8_ms = 0;
+  /// The median time of one run on one of the samples, if there were any.
+  std::optional<double> float_ms{};
+  std::optional<double> int8_ms{};
 
-  double speedup() const { return float_ms / int8_ms; }
+  std::optional<double> speedup() const {
+    return float_ms && int8_ms ? std::optional(*float_ms / *int8_ms) : std::nullopt;
+  }
 };
 
 struct QuantizedModel {
@@ -24,11 +26,11 @@ struct QuantizedModel {
   QuantizeReport report;
 };
 
-/// The result has the load options of `model`, whose threads also do the work. A sample may lack the batch axis.
+/// The result runs with the options of `model`, whose threads also do the work. A sample may lack the batch axis.
 QuantizedModel quantize(const Model& model, SampleStream samples, QuantizeOptions options = {});
 
 /// The same for samples on disk. The result stores the image options of `calibration`, or else keeps those of `model`.
-/// They apply to `validation` too.
+/// They apply to `validation` too. Either may have no paths.
 QuantizedModel quantize(const Model& model, const DataSet& calibration,
                         const std::vector<std::filesystem::path>& validation, QuantizeOptions options = {});
 

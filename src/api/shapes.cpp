@@ -39,14 +39,10 @@ std::optional<int64_t> resolve(const Dim& size, std::span<const Port> inputs, co
 
 }  // namespace
 
-std::vector<Shape> input_shapes(const Model& model, const NamedShapes& given) {
+std::vector<Shape> input_shapes(const Model& model) {
   const std::vector<Port>& inputs = model.inputs();
   KnownShapes known(inputs.size());
-  for (const auto& [name, shape] : given) {
-    require(!name.empty() || inputs.size() == 1, "the model has {} inputs, so --shape needs NAME= before the sizes",
-            inputs.size());
-    known[name.empty() ? 0 : input_index(model, name)] = shape;
-  }
+  for (const auto& [name, shape] : model.options().shapes) known[shaped_input_index(inputs, name)] = shape;
   if (inputs.size() == 1 && !known[0]) known[0] = stored_image_shape(model);
 
   std::vector<Shape> shapes;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -12,7 +13,15 @@ std::vector<const onnx_GraphProto*> subgraphs_of(const onnx_NodeProto* node);
 /// The names from outside that a node's subgraphs use, each once, in the order of first use.
 std::vector<std::string_view> captured_names(const onnx_NodeProto* node);
 
-/// The positions of the nodes in an order in which they can run: the file's own, if that is one. Refuses a cycle.
-std::vector<size_t> running_order(std::span<const onnx_NodeProto* const> nodes);
+/// The part of a graph that is read.
+struct Selection {
+  std::vector<const onnx_ValueInfoProto*> inputs{};
+  /// The nodes' positions, in an order in which they can run.
+  std::vector<size_t> nodes{};
+  std::vector<std::string_view> outputs{};
+};
+
+/// What the named values need, or without names the whole graph. Refuses an unknown name and a cycle.
+Selection select_part(const onnx_GraphProto* graph, std::span<const std::string> outputs = {});
 
 }  // namespace qfuse::onnx

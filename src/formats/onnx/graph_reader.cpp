@@ -37,8 +37,8 @@ class GraphReader {
       define(text(onnx_TensorProto_name(tensor)), {.initializer = tensor});
   }
 
-  void add_declared_inputs() {
-    for (const auto* input : items(onnx_GraphProto_input, proto_)) {
+  void add_declared_inputs(const Selection& part) {
+    for (const auto* input : part.inputs) {
       const std::string_view name = text(onnx_ValueInfoProto_name(input));
       if (const auto known = scope_.find(name); known != scope_.end() && known->second.initializer) continue;
       Type type = in_context([&] { return std::format("the input '{}'", name); },
@@ -47,14 +47,11 @@ class GraphReader {
     }
   }
 
-  Graph finish() && {
+  Graph finish(const Selection& part) && {
     const auto nodes = items(onnx_GraphProto_node, proto_);
     for (const auto* node : nodes) node_names_.reserve(text(onnx_NodeProto_name(node)));
-    for (const size_t position : running_order(nodes)) read_node(nodes[position], position);
-    for (const auto* output : items(onnx_GraphProto_output, proto_)) {
-      const std::string_view name = text(onnx_ValueInfoProto_name(output));
-      graph_.add_output(std::string(name), find(name));
-    }
+    for (const size_t position : part.nodes) read_node(nodes[position], position);
+    for (const std::string_view name : part.outputs) graph_.add_output(std::string(name), find(name));
     require(!graph_.outputs().empty(), "the graph has no outputs");
     return std::move(graph_);
   }
@@ -127,7 +124,7 @@ class GraphReader {
     require(proto && items(onnx_GraphProto_input, proto).empty(), "it must be a graph without inputs");
     GraphReader inner(proto, opset_);
     for (const std::string_view name : captures) inner.capture(name, *find(name));
-    return std::make_shared<const Graph>(std::move(inner).finish());
+    return std::make_shared<const Graph>(std::move(inner).finish(select_part(proto)));
   }
 
   decltype(Attribute::value) read_attribute(const onnx_AttributeProto* proto,
@@ -144,6 +141,11 @@ class GraphReader {
         return list(onnx_AttributeProto_ints);
       case onnx_AttributeProto_FLOATS:
         return list(onnx_AttributeProto_floats);
+      case onnx_AttributeProto_STRINGS: {
+        std::vector<std::string> strings;
+        for (const upb_StringView each : items(onnx_AttributeProto_strings, proto)) strings.emplace_back(text(each));
+        return strings;
+      }
       case onnx_AttributeProto_TENSOR:
         require(onnx_AttributeProto_has_t(proto), "it holds no tensor");
         return read_tensor(onnx_AttributeProto_t(proto));
@@ -213,10 +215,10 @@ class GraphReader {
 
 }  // namespace
 
-Graph read_graph(const onnx_GraphProto* proto, int64_t opset) {
+Graph read_graph(const onnx_GraphProto* proto, const Selection& part, int64_t opset) {
   GraphReader reader(proto, opset);
-  reader.add_declared_inputs();
-  return std::move(reader).finish();
+  reader.add_declared_inputs(part);
+  return std::move(reader).finish(part);
 }
 
 }  // namespace qfuse::onnx

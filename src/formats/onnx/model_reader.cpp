@@ -38,24 +38,26 @@ int64_t opset_of(const onnx_ModelProto* model) {
   fail("the ONNX model declares no opset, so it may be truncated");
 }
 
-void collect_unsupported(const onnx_GraphProto* graph, std::set<std::string>& names) {
-  for (const auto* node : items(onnx_GraphProto_node, graph)) {
-    const std::string_view op_type = text(onnx_NodeProto_op_type(node));
-    if (!is_default_domain(onnx_NodeProto_domain(node)))
-      names.insert(std::format("{}.{}", text(onnx_NodeProto_domain(node)), op_type));
-    else if (op_type != "Constant" && !ops::is_registered(op_type) && !has_adapter(op_type))
-      names.emplace(op_type);
-    for (const onnx_GraphProto* subgraph : subgraphs_of(node)) collect_unsupported(subgraph, names);
-  }
+void collect_unsupported(const onnx_NodeProto* node, std::set<std::string>& names) {
+  const std::string_view op_type = text(onnx_NodeProto_op_type(node));
+  if (!is_default_domain(onnx_NodeProto_domain(node)))
+    names.insert(std::format("{}.{}", text(onnx_NodeProto_domain(node)), op_type));
+  else if (op_type != "Constant" && !ops::is_registered(op_type) && !has_adapter(op_type))
+    names.emplace(op_type);
+  for (const onnx_GraphProto* subgraph : subgraphs_of(node))
+    for (const auto* inner : items(onnx_GraphProto_node, subgraph)) collect_unsupported(inner, names);
 }
 
-Graph read_model(std::string_view bytes) {
+Graph read_model(std::string_view bytes, std::span<const std::string> outputs) {
   const upb::Arena arena;
   const onnx_ModelProto* model = parse(bytes, arena.ptr());
+  const onnx_GraphProto* proto = onnx_ModelProto_graph(model);
+  const Selection part = select_part(proto, outputs);
   std::set<std::string> unsupported;
-  collect_unsupported(onnx_ModelProto_graph(model), unsupported);
+  for (const size_t position : part.nodes)
+    collect_unsupported(items(onnx_GraphProto_node, proto)[position], unsupported);
   require(unsupported.empty(), "the model uses operators that are not supported: {}", join(unsupported));
-  Graph graph = read_graph(onnx_ModelProto_graph(model), opset_of(model));
+  Graph graph = read_graph(proto, part, opset_of(model));
   for (const auto* entry : items(onnx_ModelProto_metadata_props, model))
     graph.metadata.emplace(text(onnx_StringStringEntryProto_key(entry)),
                            text(onnx_StringStringEntryProto_value(entry)));
@@ -65,8 +67,8 @@ Graph read_model(std::string_view bytes) {
 }  // namespace
 }  // namespace onnx
 
-Graph read_onnx(std::span<const std::byte> bytes) {
-  return onnx::read_model({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+Graph read_onnx(std::span<const std::byte> bytes, std::span<const std::string> outputs) {
+  return onnx::read_model({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, outputs);
 }
 
 }  // namespace qfuse

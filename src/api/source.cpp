@@ -1,0 +1,81 @@
+#include "api/source.hpp"
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+
+#include "base/files.hpp"
+#include "formats/mxnet/mxnet.hpp"
+#include "formats/onnx/onnx.hpp"
+#include "formats/samples/parse.hpp"
+#include "quantize/quantize.hpp"
+
+namespace qfuse {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_file(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::is_regular_file(path, unreadable);
+}
+
+bool starts_like_json(std::string_view text) {
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  return trim(text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0)).starts_with('{');
+}
+
+/// MXNet's own calls name a checkpoint by its prefix, or by its weights.
+void refuse_other_checkpoint_names(const fs::path& path) {
+  const std::string name = path.string();
+  const auto symbol_of = [](const std::string& prefix) { return prefix + "-symbol.json"; };
+  if (path.extension() == ".params") {
+    const std::string symbol = symbol_of(name.substr(0, name.rfind('-')));
+    require(!is_file(symbol), "{} holds only weights: the model is {}, which takes them as --params (Python: params=)",
+            name, symbol);
+    fail("{} holds only weights: the model is their PREFIX-symbol.json, which Gluon's export() writes", name);
+  }
+  require(is_file(path) || !is_file(symbol_of(name)), "{} is a checkpoint's prefix: the model is {}", name,
+          symbol_of(name));
+}
+
+void require_distinct(const std::vector<std::string>& outputs) {
+  for (const std::string& name : outputs)
+    require(std::ranges::count(outputs, name) == 1, "the output '{}' is asked for twice", name);
+}
+
+Source read_checkpoint(const fs::path& symbol, const LoadOptions& options) {
+  require_distinct(options.outputs);
+  MxnetModel model = read_mxnet(symbol, {options.params, options.shapes, options.outputs});
+  if (model.int8_nodes.empty()) return {std::move(model.graph), model.file_size};
+  return {in_context([&] { return symbol.string(); },
+                     [&] { return apply_ranges(model.graph, model.int8_nodes, model.ranges); }),
+          model.file_size};
+}
+
+}  // namespace
+
+bool is_mxnet_symbol(const fs::path& path) {
+  if (!is_file(path)) return false;
+  std::array<char, 64> start{};
+  std::ifstream(path, std::ios::binary).read(start.data(), start.size());
+  return path.extension() == ".json" || starts_like_json({start.data(), start.size()});
+}
+
+Source read_source(const fs::path& path, const LoadOptions& options) {
+  if (is_mxnet_symbol(path)) return read_checkpoint(path, options);
+  refuse_other_checkpoint_names(path);
+  const MappedFile file(path);
+  return in_context([&] { return path.string(); }, [&] { return read_source(file.bytes(), options); });
+}
+
+Source read_source(std::span<const std::byte> onnx, const LoadOptions& options) {
+  require(!starts_like_json({reinterpret_cast<const char*>(onnx.data()), onnx.size()}),
+          "this is not an ONNX model but JSON; an MXNet symbol is loaded by its path");
+  require(options.params.empty(), "only an MXNet symbol takes its weights from another file, such as {}",
+          options.params.string());
+  require_distinct(options.outputs);
+  return {read_onnx(onnx, options.outputs), std::ssize(onnx)};
+}
+
+}  // namespace qfuse

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+
+#include "api/model.hpp"
+
+namespace qfuse {
+
+/// What a model's files hold.
+struct Source {
+  Graph graph;
+  int64_t bytes = 0;
+};
+
+/// By its name or its first character. A path that cannot be read is none.
+bool is_mxnet_symbol(const std::filesystem::path& path);
+
+/// Reads an ONNX file or an MXNet checkpoint. Errors name the file.
+Source read_source(const std::filesystem::path& path, const LoadOptions& options);
+Source read_source(std::span<const std::byte> onnx, const LoadOptions& options);
+
+}  // namespace qfuse
