@@ -1,5 +1,7 @@
 """Each engine, set up for the lowest latency. They import their package late, so a process holds only one of them."""
 
+import os
+import sys
 import time
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -8,7 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from networks import Images
+from mxnet_environment import mxnet_python
+
+Floats = NDArray[np.float32]
+
+# A run of more seconds than this needs no warm-up and no repeats.
+LONG_RUN = 0.5
 
 
 def wait_until_idle() -> None:
@@ -24,24 +31,31 @@ def wait_until_idle() -> None:
 
 
 class Engine(ABC):
-    title: str
+    """One for networks takes a file, a batch, threads, and the precision of whatever the file leaves in float."""
 
-    @abstractmethod
-    def __init__(self, model: Path, batch: Images, threads: int, precision: str) -> None:
-        """`precision` is that of whatever the file leaves in float."""
+    title: str
+    is_slow = False
+
+    @staticmethod
+    def python() -> Path:
+        """The interpreter that it runs in."""
+        return Path(sys.executable)
 
     @abstractmethod
     def run(self) -> Any:
-        """Takes the float batch to the first output."""
+        """Takes the float batch to all outputs, and returns the first."""
 
-    def output(self) -> NDArray[np.float32]:
+    def output(self) -> Floats:
+        start = time.perf_counter()
         result = np.array(self.run(), dtype=np.float32)
+        self.is_slow = time.perf_counter() - start > 4 * LONG_RUN  # A first run also packs the weights.
         wait_until_idle()
         return result
 
     def take_turn(self, seconds: float) -> list[float]:
         """The durations of the runs that fill one turn, after a warm-up that wakes threads and refills caches."""
-        self.time_runs(seconds / 3)
+        if not self.is_slow:
+            self.time_runs(seconds / 3)
         durations = self.time_runs(seconds)
         wait_until_idle()
         return durations
@@ -49,7 +63,7 @@ class Engine(ABC):
     def time_runs(self, seconds: float) -> list[float]:
         durations: list[float] = []
         deadline = time.perf_counter() + seconds
-        while (start := time.perf_counter()) < deadline or len(durations) < 3:
+        while (start := time.perf_counter()) < deadline or (len(durations) < 3 and sum(durations) < LONG_RUN):
             self.run()
             durations.append(time.perf_counter() - start)
         return durations
@@ -58,14 +72,17 @@ class Engine(ABC):
 class Qfuse(Engine):
     title = "qfuse"
 
-    def __init__(self, model: Path, batch: Images, threads: int, precision: str) -> None:
+    def __init__(self, model: Path, batch: Floats, threads: int, precision: str, disable: tuple[str, ...] = ()) -> None:
         import qfuse
 
-        self.model = qfuse.load(str(model), threads=threads)
-        self.feeds = {"input": batch}
+        self.model = qfuse.load(str(model), threads=threads, precision=precision, disable=disable)
+        self.feeds = {self.model.inputs[0].name: batch}
 
     def run(self) -> Any:
-        return self.model.run(self.feeds)["logits"]
+        return next(iter(self.model.run(self.feeds).values()))
+
+    def step_count(self) -> int:
+        return len(self.model.plan(self.feeds))
 
     def multiply_adds(self) -> tuple[int, int]:
         """Those of one run: in all, and in INT8."""
@@ -76,7 +93,7 @@ class Qfuse(Engine):
 class OnnxRuntime(Engine):
     title = "ONNX Runtime"
 
-    def __init__(self, model: Path, batch: Images, threads: int, precision: str) -> None:
+    def __init__(self, model: Path, batch: Floats, threads: int, precision: str) -> None:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -94,7 +111,7 @@ class OnnxRuntime(Engine):
 class OpenVino(Engine):
     title = "OpenVINO"
 
-    def __init__(self, model: Path, batch: Images, threads: int, precision: str) -> None:
+    def __init__(self, model: Path, batch: Floats, threads: int, precision: str) -> None:
         import openvino
 
         core = openvino.Core()
@@ -114,3 +131,37 @@ class OpenVino(Engine):
 
     def run(self) -> Any:
         return self.request.infer(self.batch, share_inputs=True, share_outputs=True)[0]
+
+
+def prefix_of(symbol: Path) -> str:
+    return str(symbol).removesuffix("-symbol.json")
+
+
+class MxnetEngine(Engine):
+    title = "MXNet"
+
+    @staticmethod
+    def python() -> Path:
+        return mxnet_python()
+
+    @staticmethod
+    def import_mxnet(threads: int) -> Any:
+        # The naive engine works in the caller's thread, which saves a hand-over for each operator.
+        os.environ.update(OMP_NUM_THREADS=str(threads), MXNET_ENGINE_TYPE="NaiveEngine", MXNET_SUBGRAPH_VERBOSE="0")
+        import mxnet
+
+        return mxnet
+
+
+class Mxnet(MxnetEngine):
+    def __init__(self, model: Path, batch: Floats, threads: int, precision: str) -> None:
+        mx = self.import_mxnet(threads)
+        symbol, weights, states = mx.model.load_checkpoint(prefix_of(model), 0)
+        self.data, self.batch = mx.nd.empty(batch.shape), batch
+        fused = symbol.get_backend_symbol("MKLDNN")
+        self.executor = fused.bind(mx.cpu(), {**weights, "data": self.data}, grad_req="null", aux_states=states)
+
+    def run(self) -> Any:
+        self.data[:] = self.batch
+        outputs = [output.asnumpy() for output in self.executor.forward(is_train=False)]
+        return outputs[0]

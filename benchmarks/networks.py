@@ -52,12 +52,12 @@ def has_random_weights(model: Path) -> bool:
     return any((entry.key, entry.value) == ("weights", "random") for entry in onnx.load(model).metadata_props)
 
 
-def load_photos(folder: Path) -> Images:
+def load_photos(folder: Path, size: int = IMAGE_SIZE) -> Images:
     """The folder's photos as one batch, scaled and normalized for ImageNet's networks."""
     paths = sorted(path for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
     if not paths:
         sys.exit(f"{folder} holds no JPEG or PNG photos")
-    squares = (ImageOps.fit(Image.open(path).convert("RGB"), (IMAGE_SIZE, IMAGE_SIZE)) for path in paths)
+    squares = (ImageOps.fit(Image.open(path).convert("RGB"), (size, size)) for path in paths)
     pixels = np.stack([np.asarray(square) for square in squares])
     normalized = (pixels / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     return np.ascontiguousarray(normalized.transpose(0, 3, 1, 2), dtype=np.float32)

@@ -3,17 +3,34 @@
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path, PosixPath
 from typing import Any, Self
+
+import numpy as np
+
+
+def to_path(text: str) -> Path:
+    return Path(text)
+
+
+# A worker may have an older Python and NumPy, which can't read the pickles that current ones make of these.
+ForkingPickler.register(PosixPath, lambda path: (to_path, (str(path),)))
+ForkingPickler.register(
+    np.ndarray, lambda array: (np.ndarray, (array.shape, array.dtype.str, bytearray(array.tobytes())))
+)
 
 
 class WorkerError(Exception):
     """The work raised an exception, or its process died."""
 
 
-def serve(connection: Connection) -> None:
+def serve(descriptor: int) -> None:
+    connection = Connection(descriptor)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Standard output is for the report alone.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles it, and ends this process.
     kept = None
@@ -33,11 +50,14 @@ def serve(connection: Connection) -> None:
 
 
 class Worker:
-    def __init__(self) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.connection, child_end = context.Pipe()
-        self.process = context.Process(target=serve, args=(child_end,))
-        self.process.start()
+    def __init__(self, python: Path = Path(sys.executable)) -> None:
+        self.connection, child_end = multiprocessing.Pipe()
+        search_path = os.pathsep.join(filter(None, (str(Path(__file__).parent), os.environ.get("PYTHONPATH"))))
+        self.process = subprocess.Popen(
+            [python, "-P", "-c", f"import worker; worker.serve({child_end.fileno()})"],
+            pass_fds=[child_end.fileno()],
+            env={**os.environ, "PYTHONPATH": search_path},
+        )
         child_end.close()
 
     def __enter__(self) -> Self:
@@ -45,7 +65,7 @@ class Worker:
 
     def __exit__(self, *exception: object) -> None:
         self.process.kill()
-        self.process.join()
+        self.process.wait()
         self.connection.close()
 
     def keep(self, function: Callable[..., object], *arguments: object) -> None:
@@ -61,8 +81,7 @@ class Worker:
             self.connection.send(message)
             error, result = self.connection.recv()
         except (EOFError, ConnectionError):
-            self.process.join()
-            status = self.process.exitcode or 0
+            status = self.process.wait()
             cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
             raise WorkerError(f"crashed with {cause}") from None
         if error:
