@@ -1,67 +1,15 @@
 """The qfuse command."""
 
 import contextlib
-import json
 import os
-import shlex
 
 import numpy as np
 import onnx
 import pytest
-from PIL import Image
 
 import qfuse
-from onnx_builder import Builder, decibels, run_onnxruntime
-
-CLASSES = 8
-IMAGE_OPTIONS = "--resize 16x16 --mean 0.5 --std 0.25"
-QUANTIZE = f"quantize model.onnx --calib photos {IMAGE_OPTIONS} -o int8.onnx"
-
-
-def classifier():
-    g = Builder()
-    x = g.Relu(g.conv(g.input(["batch", 3, "height", "width"]), 3, 16, kernel=3, name="first"), name="first_relu")
-    x = g.Relu(g.conv(x, 16, 16, kernel=3, name="second"), name="second_relu")
-    x = g.Relu(g.conv(x, 16, 16, name="third"), name="third_relu")
-    return g.model(g.linear(g.Flatten(g.GlobalAveragePool(x), name="features"), 16, CLASSES, name="scores"))
-
-
-def refuse_constant(name):
-    raise ValueError(f"{name} is not JSON")
-
-
-class Project:
-    """A folder with a model, photos, and the same photos as an array."""
-
-    def __init__(self, cli, folder):
-        self.cli, self.folder = cli, folder
-        random = np.random.default_rng(0)
-        pixels = (random.integers(0, 200, (30, 1, 1, 3)) + random.integers(0, 56, (30, 16, 16, 3))).astype(np.uint8)
-        (folder / "photos").mkdir()
-        for index, photo in enumerate(pixels):
-            Image.fromarray(photo).save(folder / "photos" / f"{index:02}.png")
-        self.stack = ((pixels.transpose(0, 3, 1, 2) / 255 - 0.5) / 0.25).astype(np.float32)
-        np.save(folder / "stack.npy", self.stack)
-        (folder / "model.onnx").write_bytes(classifier())
-
-    def __truediv__(self, name):
-        return self.folder / name
-
-    def call(self, line, status=0, **options):
-        result = self.cli(*shlex.split(line), cwd=self.folder, **options)
-        assert result.returncode == status, result.stderr
-        return result
-
-    def json(self, line):
-        return json.loads(self.call(line + " --json").stdout, parse_constant=refuse_constant)
-
-    def error(self, line, status=1):
-        result = self.call(line, status)
-        assert result.stdout == ""
-        return result.stderr
-
-    def logits(self, name="model.onnx"):
-        return run_onnxruntime(self / name, {"x": self.stack})["scores_out"]
+from cli_project import CLASSES, IMAGE_OPTIONS, QUANTIZE, Project, classifier
+from onnx_builder import Builder, decibels
 
 
 @pytest.fixture
@@ -71,7 +19,7 @@ def project(cli, tmp_path):
 
 def test_version_and_help(project):
     assert project.call("--version").stdout == f"qfuse {qfuse.__version__}\n"
-    for command in ("quantize", "run", "bench", "eval", "inspect"):
+    for command in ("quantize", "run", "bench", "eval", "inspect", "convert"):
         assert command in project.call("--help").stdout
         text = project.call(f"{command} --help").stdout
         assert all(name in text for name in qfuse.fusions())
@@ -85,6 +33,14 @@ def test_version_and_help(project):
         ("quantize model.onnx -o out.onnx", "--calib"),
         (f"{QUANTIZE} --tolerance nan", "--tolerance"),
         (f"{QUANTIZE} --tolerance -1", "--tolerance"),
+        (f"{QUANTIZE} --calibration naive", "'naive' is not one of: mse, minmax, entropy, percentile, none"),
+        (f"{QUANTIZE} --mode fast", "'fast' is not one of: smart, full"),
+        (f"{QUANTIZE} --granularity row", "'row' is not one of: channel, tensor"),
+        (f"{QUANTIZE} --percentile 99", "needs --calibration percentile"),
+        ("quantize model.onnx --calib stack.npy --output int8.onnx", "use -o int8.onnx"),
+        ("run model.onnx stack.npy --output out.npz", "use -o out.npz"),
+        ("convert model.onnx", "-o is required"),
+        ("bench model.onnx --precision f16", "'f16' is not one of: f32, bf16"),
         ("run model.onnx", "INPUT"),
         ("bench model.onnx --threads 0", "--threads"),
         ("bench model.onnx --shape x=1,three", "'three'"),
