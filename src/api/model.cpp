@@ -47,6 +47,9 @@ struct Model::State {
         file_size(source.bytes) {
     for (const Value* input : graph.inputs()) inputs.push_back({input->name, input->type});
     for (const Graph::Output& output : graph.outputs()) outputs.push_back({output.name, output.value->type});
+    std::erase_if(options.shapes, [&](const auto& named) {
+      return source.drops_inputs && !named.first.empty() && std::ranges::count(inputs, named.first, &Port::name) == 0;
+    });
     for (const auto& [name, shape] : options.shapes) {
       const size_t i = shaped_input_index(inputs, name);
       require(std::ranges::equal(to_dims(as_taken(i, shape)), inputs[i].type.shape, std::not_fn(never_equal)),

@@ -47,10 +47,10 @@ void require_distinct(const std::vector<std::string>& outputs) {
 Source read_checkpoint(const fs::path& symbol, const LoadOptions& options) {
   require_distinct(options.outputs);
   MxnetModel model = read_mxnet(symbol, {options.params, options.shapes, options.outputs});
-  if (model.int8_nodes.empty()) return {std::move(model.graph), model.file_size};
-  return {in_context([&] { return symbol.string(); },
-                     [&] { return apply_ranges(model.graph, model.int8_nodes, model.ranges); }),
-          model.file_size};
+  if (!model.int8_nodes.empty())
+    model.graph = in_context([&] { return symbol.string(); },
+                             [&] { return apply_ranges(model.graph, model.int8_nodes, model.ranges); });
+  return {std::move(model.graph), model.file_size, true};
 }
 
 }  // namespace
@@ -75,7 +75,7 @@ Source read_source(std::span<const std::byte> onnx, const LoadOptions& options) 
   require(options.params.empty(), "only an MXNet symbol takes its weights from another file, such as {}",
           options.params.string());
   require_distinct(options.outputs);
-  return {read_onnx(onnx, options.outputs), std::ssize(onnx)};
+  return {read_onnx(onnx, options.outputs), std::ssize(onnx), !options.outputs.empty()};
 }
 
 }  // namespace qfuse

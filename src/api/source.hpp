@@ -11,6 +11,8 @@ namespace qfuse {
 struct Source {
   Graph graph;
   int64_t bytes = 0;
+  /// Whether the file may have inputs that the graph lacks: labels, or those behind a cut.
+  bool drops_inputs = false;
 };
 
 /// By its name or its first character. A path that cannot be read is none.
