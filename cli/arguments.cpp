@@ -120,7 +120,7 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
   add_repeatable(command, "--calib", arguments.data.paths,
                  "Samples to calibrate on: images, .npy, .npz, or folders of them")
       ->type_name("DATA");
-  command.add_option("-o", arguments.output, "The file to write")->required()->type_name("OUT.onnx");
+  command.add_option("-o", arguments.output, "The file to write; required")->type_name("OUT.onnx");
   add_repeatable(command, "--validate", arguments.validation, "Samples to check on, instead of holding some back")
       ->type_name("DATA");
   command.add_option("--tolerance", arguments.quantize.tolerance, "Scales the error that is accepted; 1 by default")
@@ -195,7 +195,7 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
 
 void add_convert(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, Command::convert, "convert", "Write an MXNet checkpoint as ONNX");
-  command.add_option("-o", arguments.output, "The file to write")->required()->type_name("OUT.onnx");
+  command.add_option("-o", arguments.output, "The file to write; required")->type_name("OUT.onnx");
 }
 
 void check_quantize(const CLI::App& command, const Arguments& arguments) {
@@ -224,6 +224,9 @@ std::variant<Arguments, ExitStatus> parse_arguments(int count, const char* const
   try {
     app.parse(count, words);
     require(!app.get_subcommands().empty(), "a command is needed: quantize, run, bench, eval, inspect or convert");
+    // Not left to the parser, which would say this before it finds a file's name after --output.
+    const bool writes_model = arguments.command == Command::quantize || arguments.command == Command::convert;
+    require(!writes_model || !arguments.output.empty(), "-o is required");
     if (arguments.command == Command::quantize) check_quantize(*app.get_subcommands()[0], arguments);
     to_compile_options(arguments.load);
     const ImageSettings sound_settings(arguments.data.image_options);
