@@ -90,18 +90,24 @@ Kernel for_each_patch(const Pooling& pooling, int thread_limit, Pool pool) {
 }
 
 /// Reduces a patch's channels with `combine(result, pixel's channel, channels left)`, and stores the results.
-template <class D, class T, class Combine>
-HWY_INLINE void reduce_channels(D d, hn::Vec<D> start, const Patch<T>& patch, int64_t channels, hn::TFromD<D>* to,
+template <class D, class T, class Out, class Combine>
+HWY_INLINE void reduce_channels(D d, hn::Vec<D> start, const Patch<T>& patch, int64_t channels, Out* to,
                                 const Combine& combine) {
   constexpr int64_t width = hn::MaxLanes(d);
+  const auto store = [&](hn::Vec<D> results, int64_t first, int64_t count) {
+    if constexpr (std::is_same_v<Out, hwy::bfloat16_t>)
+      store_up_to(hn::DemoteTo(bf16_per_lane, results), bf16_per_lane, to + first, count);
+    else
+      store_up_to(results, d, to + first, count);
+  };
   int64_t channel = 0;
   for (; channel + 2 * width <= channels; channel += 2 * width) {
     hn::Vec<D> results[2] = {start, start};
     patch.reduce(results, [&](hn::Vec<D> result, const T* pixel, int i) {
       return combine(result, pixel + channel + i * width, width);
     });
-    hn::StoreU(results[0], d, to + channel);
-    hn::StoreU(results[1], d, to + channel + width);
+    store(results[0], channel, width);
+    store(results[1], channel + width, width);
   }
   for (; channel < channels; channel += width) {
     hn::Vec<D> results[1] = {start};
@@ -109,7 +115,7 @@ HWY_INLINE void reduce_channels(D d, hn::Vec<D> start, const Patch<T>& patch, in
     const int64_t left = sizeof(T) == 1 ? width : channels - channel;
     patch.reduce(results,
                  [&](hn::Vec<D> result, const T* pixel, int) { return combine(result, pixel + channel, left); });
-    store_up_to(results[0], d, to + channel, channels - channel);
+    store(results[0], channel, channels - channel);
   }
 }
 
@@ -117,16 +123,22 @@ template <class T>
 Kernel max_pool_of(const Pooling& pooling, int threads) {
   return for_each_patch<T>(
       pooling, threads, [](const Buffers& buffers, const Patch<T>& patch, int64_t pixel, Range channels) {
-        const hn::ScalableTag<T> d;
-        const T lowest = std::is_same_v<T, float> ? -std::numeric_limits<T>::infinity() : 0;
+        using Lane = std::conditional_t<sizeof(T) == 1, uint8_t, float>;
+        const hn::ScalableTag<Lane> d;
+        const Lane lowest = std::is_same_v<Lane, float> ? -std::numeric_limits<Lane>::infinity() : 0;
         T* to = reinterpret_cast<T*>(buffers.output.data) + pixel * buffers.output.stride + channels.begin;
-        reduce_channels(
-            d, hn::Set(d, lowest), patch, channels.size(), to,
-            [&](auto largest, const T* from, int64_t left) { return hn::Max(load_up_to(d, from, left), largest); });
+        reduce_channels(d, hn::Set(d, lowest), patch, channels.size(), to,
+                        [&](auto largest, const T* from, int64_t left) {
+                          if constexpr (std::is_same_v<Lane, float>)
+                            return hn::Max(load_as_floats(from, left), largest);
+                          else
+                            return hn::Max(load_up_to(d, from, left), largest);
+                        });
       });
 }
 
 Kernel max_pool(const Pooling& pooling, int threads) {
+  if (pooling.dtype == DType::bf16) return max_pool_of<hwy::bfloat16_t>(pooling, threads);
   return pooling.dtype == DType::u8 ? max_pool_of<uint8_t>(pooling, threads) : max_pool_of<float>(pooling, threads);
 }
 
@@ -142,8 +154,8 @@ Kernel average_pool_of(const Pooling& pooling, bool counts_padding, Quantization
         const int64_t taps = patch.planes * patch.rows * patch.columns;
         reduce_channels(d, hn::Set(d, static_cast<Sum>(-taps * input.zero_point)), patch, channels.size(), sums,
                         [&](auto sum, const T* from, int64_t left) {
-                          if constexpr (std::is_same_v<T, float>)
-                            return hn::Add(sum, load_up_to(d, from, left));
+                          if constexpr (std::is_same_v<Sum, float>)
+                            return hn::Add(sum, load_as_floats(from, left));
                           else
                             return hn::Add(sum, hn::PromoteTo(d, load_up_to(u8_per_lane, from, left)));
                         });
@@ -154,7 +166,9 @@ Kernel average_pool_of(const Pooling& pooling, bool counts_padding, Quantization
 
 Kernel average_pool(const Pooling& pooling, bool counts_padding, Quantization input, Epilogue epilogue,
                     FinishBlock finish, int threads) {
-  const auto plan = pooling.dtype == DType::u8 ? average_pool_of<uint8_t, int32_t> : average_pool_of<float, float>;
+  const auto plan = pooling.dtype == DType::u8     ? average_pool_of<uint8_t, int32_t>
+                    : pooling.dtype == DType::bf16 ? average_pool_of<hwy::bfloat16_t, float>
+                                                   : average_pool_of<float, float>;
   return plan(pooling, counts_padding, input, std::move(epilogue), finish, threads);
 }
 

@@ -7,7 +7,7 @@ namespace qfuse::kernels {
 struct Pooling {
   Geometry geometry;
   int64_t channels = 0;
-  /// Of the input: float or uint8.
+  /// Of the input: float, bfloat16 or uint8.
   DType dtype = DType::f32;
 };
 

@@ -47,7 +47,7 @@ struct Pointwise {
   Type infer(const Operands& in) const;
 };
 
-/// An average pool of one or two spatial axes.
+/// An average pool of up to three spatial axes.
 struct Average {
   static constexpr std::string_view name = "Average";
   /// Absent for the whole image, of any rank.

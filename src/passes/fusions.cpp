@@ -23,7 +23,7 @@ std::span<const FusionInfo> fusions() {
       {fusion::fold_dequantize, "The last INT8 step writes float itself"},
       {fusion::remove_casts, "A cast to the same type, or one that repeats another, is dropped"},
       {fusion::fold_casts, "In bf16, a step writes that type itself if all its readers take it"},
-      {fusion::int8_reshape, "Reshapes, transposes and slices stay INT8"},
+      {fusion::int8_reshape, "Reshapes, transposes, slices and nearest resizes stay INT8"},
       {fusion::int8_pool, "Pooling stays INT8"},
       {fusion::int8_concat, "A concat stays INT8, with its inputs brought to one scale"},
       {fusion::reshape_view, "A reshape, transpose or slice moves no bytes unless it must"},

@@ -1,4 +1,5 @@
 #include "ops/movement.hpp"
+#include "ops/resize.hpp"
 #include "ops/shape.hpp"
 #include "passes/passes.hpp"
 #include "passes/vocabulary.hpp"
@@ -11,6 +12,12 @@ namespace {
 using namespace ops;
 
 bool keeps_all_elements(const Node& node) { return node.op.reshapes() || node.op.is<Transpose>(); }
+
+/// One that only picks elements, and fills in no value of its own.
+bool is_nearest_resize(const Node& node) {
+  const auto* resize = node.op.as<Resize>();
+  return resize && resize->mode == "nearest" && resize->coordinate_transformation_mode != "tf_crop_and_resize";
+}
 
 /// Notes the fusion on the operator that now runs in INT8, which is what a reader of the plan looks at.
 Value* marked(Value* value, std::string_view fusion) {
@@ -61,9 +68,11 @@ void keep_int8(Rewriter& rewriter) {
   const auto dequantized = [] { return node(is_dequantize, x).as(inner).shared(); };
   static const Rule rules[] = {
       {fusion::int8_reshape, node(is_view, dequantized()), sink_dequantize<fusion::int8_reshape>},
+      {fusion::int8_reshape, node(is_nearest_resize, dequantized()), sink_dequantize<fusion::int8_reshape>},
       {fusion::int8_pool, node(is_max_pool, dequantized()), sink_dequantize<fusion::int8_pool>},
       {fusion::int8_concat, op<Concat>(dequantized()), sink_through_concat},
       {fusion::int8_reshape, node(is_quantize, node(keeps_all_elements, x).as(inner)), hoist_quantize},
+      {fusion::int8_reshape, node(is_quantize, node(is_nearest_resize, x).as(inner)), hoist_quantize},
       {fusion::int8_pool, node(is_quantize, node(is_max_pool, x).as(inner)), hoist_quantize},
       {fusion::int8_concat, node(is_quantize, op<Concat>().as(inner)), hoist_through_concat},
       {{}, node(is_quantize, dequantized()), requantize},

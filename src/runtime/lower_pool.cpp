@@ -24,8 +24,8 @@ bool pool(Planner& planner, const Node& node) {
   const auto* average = node.op.as<ops::Average>();
   if (maximum == nullptr && average == nullptr) return false;
   const Type& type = node.input(0)->type;
-  if (maximum && (type.rank() > Target::max_image_rank || (type.dtype != DType::f32 && !type.quantization)))
-    return false;
+  const bool has_kernel = type.dtype == DType::f32 || type.dtype == DType::bf16 || type.quantization;
+  if (maximum && (type.rank() > Target::max_image_rank || !has_kernel)) return false;
 
   const Shape input = planner.shape(node.input(0));
   const std::vector<WindowAxis> axes = maximum         ? axes_of(*maximum, input)

@@ -82,6 +82,17 @@ def test_sizes_that_only_the_plan_knows_and_a_crop_that_is_read_in_place(height)
     assert reorders(steps) == 0
 
 
+@pytest.mark.parametrize("rounded", ["before", "behind"])
+def test_an_upsampled_shortcut_stays_on_bytes(rounded):
+    g = QdqBuilder()
+    y = g.int8_conv(g.rounded(g.input([1, 4, 3, 5])), 4, 8)
+    y = g.Resize(g.rounded(y) if rounded == "before" else y, None, [1.0, 1.0, 2.0, 2.0], mode="nearest")
+    y = g.Add(g.rounded(y) if rounded == "behind" else y, g.rounded(g.input([1, 8, 6, 10])))
+    steps = check(g.model(y), g.feeds(), compare=assert_same)
+    assert [step.dtype for step in steps if step.op in ("conv", "resize", "add")] == ["int8"] * 3
+    assert "dequantize" not in operations(steps)
+
+
 def test_operands_in_other_orders_and_with_gaps():
     g = Builder()
     a = g.Transpose(g.input([9, 5, 11, 2]))

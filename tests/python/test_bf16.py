@@ -79,9 +79,7 @@ def test_pools_views_concats_and_pointwise_steps_need_no_casts():
 
     plan = plan_of(network)
     assert CAST not in plan
-    assert {"maxpool bf16 bfloat16", "averagepool f32 bfloat16", "mul f32 bfloat16"} < {
-        step.replace("averagepool bf16", "averagepool f32") for step in plan
-    }
+    assert {"maxpool bf16 bfloat16", "averagepool bf16 bfloat16", "mul f32 bfloat16"} < set(plan)
 
 
 def test_layers_in_front_of_a_last_concat_write_float_and_share_a_cast():
