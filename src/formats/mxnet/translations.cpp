@@ -8,10 +8,11 @@ const Translation* find_translation(std::string_view op) {
   static const auto by_name = [] {
     std::map<std::string_view, Translation> table;
     for (const auto family :
-         {activation_translations, attention_translations, detection_translations, elementwise_translations,
-          fused_translations, image_translations, indexing_translations, layer_translations, normalization_translations,
-          pooling_translations, quantized_translations, recurrent_translations, reduction_translations,
-          sequence_translations, shape_translations})
+         {activation_translations, attention_translations, creation_translations, detection_translations,
+          elementwise_translations, fused_translations, image_translations, indexing_translations, layer_translations,
+          normalization_translations, pooling_translations, product_translations, quantized_translations,
+          recurrent_translations, reduction_translations, reshape_translations, sequence_translations,
+          shape_translations, unary_translations})
       for (const Translation& translation : family())
         for (const std::string_view name : split(translation.names, " "))
           require(table.emplace(name, translation).second, "the operator {} is listed twice", name);

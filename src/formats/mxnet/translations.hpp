@@ -28,6 +28,7 @@ auto single(Function function) {
 // Each family's table is in the file of its name.
 Translations activation_translations();
 Translations attention_translations();
+Translations creation_translations();
 Translations detection_translations();
 Translations elementwise_translations();
 Translations fused_translations();
@@ -36,11 +37,14 @@ Translations indexing_translations();
 Translations layer_translations();
 Translations normalization_translations();
 Translations pooling_translations();
+Translations product_translations();
 Translations quantized_translations();
 Translations recurrent_translations();
 Translations reduction_translations();
+Translations reshape_translations();
 Translations sequence_translations();
 Translations shape_translations();
+Translations unary_translations();
 
 /// Null for an operator that is not supported.
 const Translation* find_translation(std::string_view op);
