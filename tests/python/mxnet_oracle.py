@@ -44,6 +44,7 @@ class Checkpoint:
     path: Path
     params: Path
     inputs: dict
+    numpy: bool = False
 
     @property
     def shapes(self):
@@ -61,7 +62,12 @@ class Checkpoint:
 
     def run(self, feeds, outputs=None):
         """MXNet's outputs, as a list. `outputs` names inner values, such as "fc1_output"."""
-        return self.oracle.execute("result = run(*arguments)", arguments=(self.path, self.params, feeds, outputs))
+        return self.call("run", self.path, self.params, feeds, outputs)
+
+    def call(self, function, *arguments):
+        """Calls one of the worker's functions, under this checkpoint's rules for shapes."""
+        code = f"with mx.np_shape({self.numpy}): result = {function}(*arguments)"
+        return self.oracle.execute(code, arguments=arguments)
 
     def load(self, **options):
         import qfuse
@@ -129,15 +135,16 @@ class Oracle:
             raise MXNetError(error)
         return result
 
-    def checkpoint(self, source, /, params=None, seed=0, prefix=None, **inputs):
+    def checkpoint(self, source, /, params=None, seed=0, prefix=None, numpy=False, **inputs):
         """Saves a symbol with seeded weights, but for those in `params`.
 
         `source` is a JSON file, or code whose last line is a symbol or a list of them. It sees `mx`, `sym`, `np`, and a
-        variable for each input and each of `params`.
+        variable for each input and each of `params`. With `numpy`, they belong to MXNet's NumPy front end.
         """
         prefix = prefix or self.new_prefix()
         net = self.open(f"{prefix}-symbol.json", f"{prefix}-0000.params", **inputs)
-        self.execute("save(*arguments)", arguments=(source, net.shapes, params or {}, seed, net.path, net.params))
+        net.numpy = numpy
+        net.call("save", source, net.shapes, params or {}, seed, net.path, net.params)
         return net
 
     def open(self, path, params, /, **inputs):

@@ -20,11 +20,13 @@ def build(source, names):
     if source.endswith(".json"):
         return sym.load(source)
     *statements, expression = textwrap.dedent(source).strip().splitlines()
-    scope = {"mx": mx, "sym": sym, "np": np, **{name: sym.var(name) for name in names}}
+    variables = {name: sym.var(name).as_np_ndarray() if mx.is_np_shape() else sym.var(name) for name in names}
+    scope = {"mx": mx, "sym": sym, "np": np, **variables}
     with mx.name.NameManager():
         exec("\n".join(statements), scope)
         symbol = eval(expression, scope)
-    return sym.Group(symbol) if isinstance(symbol, list | tuple) else symbol
+    parts = symbol if isinstance(symbol, list | tuple) else [symbol]
+    return sym.Group([part.as_nd_ndarray() for part in parts])
 
 
 def save(source, shapes, given, seed, symbol_path, params_path):

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "formats/mxnet/idioms.hpp"
 #include "ops/checks.hpp"
 
