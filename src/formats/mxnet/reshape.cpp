@@ -1,3 +1,4 @@
+#include "base/arithmetic.hpp"
 #include "formats/mxnet/idioms.hpp"
 
 namespace qfuse::mxnet {
