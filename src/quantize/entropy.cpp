@@ -39,7 +39,8 @@ struct Totals {
     for (int64_t level = 0; level < levels; ++level) {
       const auto [begin, end] = split_evenly(kept, levels, level);
       const double own = count[end] - count[begin];
-      const double spread = own > 0 ? own / (filled[end] - filled[begin]) : least_count;
+      const double filled_bins = end == kept ? filled[end - 1] - filled[begin] + 1 : filled[end] - filled[begin];
+      const double spread = own > 0 ? own / filled_bins : least_count;
       sum -= (end == kept ? own + clipped : own) * std::log(spread);
     }
     return sum;

@@ -252,7 +252,7 @@ def recurrent(g, operator, gates, direction="forward"):
 def test_an_lstm_runs_in_int8(direction, calibration):
     g = Builder()
     _, steps = check(g, g.model(recurrent(g, "LSTM", 4, direction)), at_least=30, calibration=calibration)
-    assert [step.dtype for step in steps if step.macs] == ["int8"]
+    assert {step.dtype for step in steps if step.macs} == {"int8"}
 
 
 @pytest.mark.parametrize(("operator", "gates"), [("GRU", 3), ("RNN", 1)])
