@@ -49,7 +49,7 @@ struct Case {
 
 void check_bf16_layer(Dice& dice, const Case& layer, Epilogue epilogue) {
   constexpr int64_t channels = 20;
-  const auto& [batch, y, x] = layer.geometry;
+  const auto& [batch, y, x, z] = layer.geometry;
   const int64_t depth = channels / layer.groups;
   const int64_t pixels = layer.geometry.output_pixels();
   const Tensor input = random_tensor(dice, {batch * y.input * x.input, channels}, DType::bf16);
