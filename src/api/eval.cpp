@@ -1,6 +1,7 @@
 #include "api/eval.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "api/boundary.hpp"
 #include "api/data.hpp"
@@ -20,15 +21,23 @@ ImageOptions shared_image_options(std::span<const Model> models, const DataSet& 
   return first.empty() ? last : first;
 }
 
+int64_t class_of_record(std::optional<float> label, int64_t class_count) {
+  if (!label) fail("it has several labels, not one class");
+  require(*label == std::floor(*label) && *label >= 0 && *label < static_cast<float>(class_count),
+          "its label {} is not a class: the model's go from 0 to {}", *label, class_count - 1);
+  return static_cast<int64_t>(*label);
+}
+
 /// Counts the samples that one model gets right.
 class Scorer {
  public:
-  Scorer(std::span<const std::string> labels, std::span<const std::string> class_names)
-      : labels_(labels), class_names_(class_names) {}
+  /// `labels` are those of the files, or none where records have their own.
+  Scorer(const SampleReader& reader, std::span<const std::string> labels, std::span<const std::string> class_names)
+      : reader_(reader), labels_(labels), class_names_(class_names) {}
 
   void add(const Port& port, const Tensor& output, const Batch& batch) {
     const ClassScores scores(output, port.name, std::ssize(batch.sources));
-    if (classes_.empty()) {  // Only a run shows how many classes there are.
+    if (samples_ == 0) {  // Only a run shows how many classes there are.
       require(class_names_.empty() || std::ssize(class_names_) == scores.class_count(),
               "there are {} class names, but the output '{}' has {} classes", class_names_.size(), port.name,
               scores.class_count());
@@ -36,7 +45,7 @@ class Scorer {
     }
     for (int64_t sample = 0; sample < std::ssize(batch.sources); ++sample, ++samples_) {
       const std::vector<int64_t> top = scores.top(sample, 5);
-      const int64_t truth = classes_[batch.sources[sample].file];
+      const int64_t truth = true_class(batch.sources[sample], scores.class_count());
       hits_.top1 += top[0] == truth ? 1 : 0;
       hits_.top5 += static_cast<double>(std::ranges::count(top, truth));
     }
@@ -45,6 +54,13 @@ class Scorer {
   Accuracy accuracy() const { return {hits_.top1 / samples_, hits_.top5 / samples_}; }
 
  private:
+  int64_t true_class(const SampleSource& source, int64_t class_count) const {
+    if (!labels_.empty()) return classes_[source.file];
+    return in_context([&] { return reader_.describe(source); },
+                      [&] { return class_of_record(source.label, class_count); });
+  }
+
+  const SampleReader& reader_;
   std::span<const std::string> labels_;
   std::span<const std::string> class_names_;
   /// For each file.
@@ -57,14 +73,18 @@ Evaluation score_and_compare(std::span<const Model> models, const DataSet& data,
   require(models.size() == 1 || models.size() == 2, "it takes one or two models, not {}", models.size());
   SampleReader reader = open_samples(models[0], {data.paths, shared_image_options(models, data)});
   const auto names = options.class_names.empty() ? std::vector<std::string>() : read_class_names(options.class_names);
-  const std::vector<std::string> labels =
-      options.labels.empty() ? labels_from_folders(reader.files()) : labels_from_list(options.labels, reader.files());
+  const bool from_records = options.labels.empty() && std::ranges::all_of(reader.files(), &SampleFile::has_records);
+  std::vector<std::string> labels;
+  if (!from_records)
+    labels =
+        options.labels.empty() ? labels_from_folders(reader.files()) : labels_from_list(options.labels, reader.files());
+  const bool has_labels = from_records || !labels.empty();
   const bool needs_labels = models.size() == 1 || !options.labels.empty() || !names.empty();
-  require(!needs_labels || !labels.empty(),
+  require(!needs_labels || has_labels,
           "the data has no labels: pass --labels with a list of files and their classes, or sort the files into a "
           "subfolder for each class; two models can be compared without labels");
 
-  std::vector<Scorer> scorers(labels.empty() ? 0 : models.size(), Scorer(labels, names));
+  std::vector<Scorer> scorers(has_labels ? models.size() : 0, Scorer(reader, labels, names));
   std::optional<Comparer> comparer;
   if (models.size() == 2) comparer.emplace(models[0], models[1]);
   Evaluation result;
@@ -75,7 +95,8 @@ Evaluation score_and_compare(std::span<const Model> models, const DataSet& data,
       for (size_t i = 0; i < scorers.size(); ++i) scorers[i].add(models[i].outputs().at(0), outputs[i][0], *batch);
     } catch (const Error& error) {
       if (needs_labels) throw;
-      result.notes.push_back(std::format("The subfolders are not taken as classes: {}.", error.what()));
+      result.notes.push_back(std::format("The {} are not taken as classes: {}.",
+                                         from_records ? "records' labels" : "subfolders", error.what()));
       scorers.clear();
     }
     if (comparer) comparer->add_outputs(outputs[0], outputs[1], std::ssize(batch->sources));

@@ -12,7 +12,7 @@
 namespace qfuse {
 
 struct EvalOptions {
-  /// A list of files and their classes. Without one, subfolders are classes.
+  /// A list of files and their classes. Without one, records have their own labels, or subfolders are classes.
   std::filesystem::path labels{};
   /// A file whose line i names class i, for labels that are names.
   std::filesystem::path class_names{};

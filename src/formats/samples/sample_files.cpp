@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -12,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view known_kinds = ".jpg, .jpeg, .png, .npy or .npz";
+constexpr std::string_view known_kinds = ".jpg, .jpeg, .png, .npy, .npz or .rec";
 
 std::optional<SampleFile::Kind> kind_of(const fs::path& path) {
   std::string extension = path.extension().string();
@@ -20,6 +21,7 @@ std::optional<SampleFile::Kind> kind_of(const fs::path& path) {
   if (extension == ".jpg" || extension == ".jpeg" || extension == ".png") return SampleFile::Kind::image;
   if (extension == ".npy") return SampleFile::Kind::npy;
   if (extension == ".npz") return SampleFile::Kind::npz;
+  if (extension == ".rec") return SampleFile::Kind::records;
   return std::nullopt;
 }
 
@@ -48,9 +50,12 @@ std::vector<SampleFile> list_sample_files(std::span<const fs::path> paths) try {
   std::vector<SampleFile> files;
   for (const fs::path& path : paths) {
     if (fs::is_directory(fs::canonical(path))) {
-      const size_t before = files.size();
-      add_folder(path, {}, {}, files);
-      require(files.size() > before, "{} holds no {} files", path.string(), known_kinds);
+      std::vector<SampleFile> found;
+      add_folder(path, {}, {}, found);
+      require(!found.empty(), "{} holds no {} files", path.string(), known_kinds);
+      if (!std::ranges::all_of(found, &SampleFile::has_records))
+        std::erase_if(found, std::mem_fn(&SampleFile::has_records));
+      files.insert(files.end(), found.begin(), found.end());
     } else {
       const auto kind = kind_of(path);
       require(kind.has_value(), "{} is not a {} file", path.string(), known_kinds);

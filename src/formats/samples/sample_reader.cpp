@@ -22,11 +22,18 @@ SampleReader::SampleReader(const DataSet& data, std::vector<Port> inputs, Option
     : files_(list_sample_files(data.paths)), inputs_(std::move(inputs)), options_(options) {
   const Dim batch = batch_axis(inputs_).value_or(1);
   if (batch.is_constant()) fixed_batch_ = batch.value();
-  for (const SampleFile& file : files_) {
-    if (is_image(file) && !preprocess_) in_file(file, [&] { prepare_for_images(data.image_options); });
-    sample_count_ += is_image(file) ? 1 : in_file(file, [&] { return ArraySamples(file, inputs_).count(); });
-  }
+  for (const SampleFile& file : files_)
+    sample_count_ += in_file(file, [&] { return count_samples(file, data.image_options); });
   if (sample_count_ == 0) fail("there are no samples in {}", join(data.paths, ", ", &std::filesystem::path::native));
+}
+
+int64_t SampleReader::count_samples(const SampleFile& file, const ImageOptions& options) {
+  if (!is_image(file) && !file.has_records()) return ArraySamples(file, inputs_).count();
+  if (!preprocess_) prepare_for_images(options);
+  if (is_image(file)) return 1;
+  int64_t count = 0;
+  for (RecordReader records(file.path); records.skip();) ++count;
+  return count;
 }
 
 void SampleReader::prepare_for_images(const ImageOptions& options) {
@@ -50,18 +57,38 @@ void SampleReader::decode_images() {
   images_.resize(std::ranges::find_if_not(ahead, is_image) - ahead.begin());
   parallel_for(std::ssize(images_), options_.threads, [&](int64_t i) {
     const MappedFile contents(ahead[i].path);
-    images_[i] = in_file(ahead[i], [&] { return (*preprocess_)(decode_image(contents.bytes())); });
+    images_[i] = {{in_file(ahead[i], [&] { return (*preprocess_)(decode_image(contents.bytes())); })}, {{file_ + i}}};
+  });
+}
+
+void SampleReader::decode_records() {
+  std::vector<RecordReader::Record> ahead;
+  in_file(files_[file_], [&] {
+    if (!records_) records_.emplace(files_[file_].path);
+    while (std::ssize(ahead) < tasks_for(options_.threads)) {
+      std::optional<RecordReader::Record> record = records_->next();
+      if (!record) break;
+      ahead.push_back(std::move(*record));
+    }
+  });
+  images_.resize(ahead.size());
+  parallel_for(std::ssize(images_), options_.threads, [&](int64_t i) {
+    const SampleSource source{file_, ahead[i].index, ahead[i].label};
+    const auto decode = [&] { return (*preprocess_)(decode_image(ahead[i].image)); };
+    images_[i] = {{in_context([&] { return describe(source); }, decode)}, {source}};
   });
 }
 
 /// Up to `most` samples, all from one file.
 std::optional<Batch> SampleReader::read(int64_t most) {
-  for (; file_ < files_.size(); ++file_, arrays_.reset(), taken_from_arrays_ = 0) {
+  for (; file_ < files_.size(); ++file_, arrays_.reset(), records_.reset(), taken_from_arrays_ = 0) {
     const SampleFile& file = files_[file_];
-    if (is_image(file)) {
-      if (images_.empty()) decode_images();
-      Batch batch{{std::move(images_.front())}, {{file_++}}};
+    if (is_image(file) || file.has_records()) {
+      if (images_.empty()) is_image(file) ? decode_images() : decode_records();
+      if (images_.empty()) continue;
+      Batch batch = std::move(images_.front());
       images_.pop_front();
+      if (is_image(file)) ++file_;
       return batch;
     }
     if (!arrays_) in_file(file, [&] { arrays_.emplace(file, inputs_); });

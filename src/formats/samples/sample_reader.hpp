@@ -8,12 +8,13 @@
 
 #include "formats/samples/array_samples.hpp"
 #include "formats/samples/preprocess.hpp"
+#include "formats/samples/recordio.hpp"
 
 namespace qfuse {
 
 /// Samples on disk.
 struct DataSet {
-  /// Images, .npy and .npz files, and folders of them.
+  /// Images, .npy, .npz and .rec files, and folders of them.
   std::vector<std::filesystem::path> paths;
   ImageOptions image_options{};
 };
@@ -23,6 +24,8 @@ struct SampleSource {
   size_t file = 0;
   /// Its place in a file of several samples.
   std::optional<int64_t> index{};
+  /// That of a record which has just one.
+  std::optional<float> label{};
 };
 
 /// What one run of a model takes.
@@ -44,7 +47,8 @@ class SampleReader {
     int64_t batch_bytes = 0;
   };
 
-  /// Finds the files and checks the headers of all arrays, so that most bad data is refused before any work.
+  /// Finds the files and checks the headers of all arrays and records, so that most bad data is refused before any
+  /// work.
   SampleReader(const DataSet& data, std::vector<Port> inputs, Options options);
 
   const std::vector<SampleFile>& files() const { return files_; }
@@ -58,7 +62,9 @@ class SampleReader {
 
  private:
   void prepare_for_images(const ImageOptions& options);
+  int64_t count_samples(const SampleFile& file, const ImageOptions& options);
   void decode_images();
+  void decode_records();
   std::optional<Batch> read(int64_t most);
 
   std::vector<SampleFile> files_;
@@ -70,7 +76,8 @@ class SampleReader {
   int64_t sample_count_ = 0;
 
   size_t file_ = 0;
-  std::deque<Tensor> images_;  // Those of the files from `file_` on.
+  std::deque<Batch> images_;  // Decoded ahead, from the file `file_` on.
+  std::optional<RecordReader> records_;
   std::optional<ArraySamples> arrays_;
   int64_t taken_from_arrays_ = 0;
 };
