@@ -53,6 +53,13 @@ nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
+/// nanobind's own conversion imports NumPy on each call, which takes longer than a small model's run.
+nb::object as_numpy_array(nb::handle buffer) {
+  static nb::handle asarray;  // Set under the GIL; a static's own lock could deadlock with the import's.
+  if (!asarray.is_valid()) asarray = nb::object(nb::module_::import_("numpy").attr("asarray")).release();
+  return asarray(buffer);
+}
+
 bool is_mapping(nb::handle object) {
   return PyDict_Check(object.ptr()) || (PyObject_CheckBuffer(object.ptr()) == 0 && nb::hasattr(object, "items"));
 }
@@ -71,6 +78,9 @@ nb::tuple to_python(const std::vector<std::string>& texts) {
 
 std::string to_text(nb::handle text) {
   if (!PyUnicode_Check(text.ptr())) fail("expected a name, not {}", std::string_view(nb::repr(text).c_str()));
+  Py_ssize_t size = 0;
+  if (const char* kept = PyUnicode_AsUTF8AndSize(text.ptr(), &size)) return {kept, static_cast<size_t>(size)};
+  PyErr_Clear();
   const auto bytes = nb::borrow<nb::bytes>(checked(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape")));
   return {bytes.c_str(), bytes.size()};
 }
@@ -88,7 +98,7 @@ nb::object to_python(Tensor tensor) {
   std::byte* elements = tensor.data();
   const nb::capsule owner(new Tensor(std::move(tensor)),
                           [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-  return nb::ndarray<nb::numpy>(elements, shape.size(), shape.data(), owner, nullptr, dtype).cast();
+  return as_numpy_array(nb::ndarray<nb::array_api>(elements, shape.size(), shape.data(), owner, nullptr, dtype).cast());
 }
 
 Feeds::Feeds(const Model& model, nb::handle inputs) {
@@ -101,11 +111,17 @@ Feeds::Feeds(const Model& model, nb::handle inputs) {
     return;
   }
   NamedTensors named;
-  for (const nb::handle item : inputs.attr("items")()) {
-    const std::string name = to_text(item[0]);
-    named.emplace_back(name, borrow(item[1], name));
-  }
-  tensors_ = model.in_input_order(named);
+  named.reserve(ports.size());
+  buffers_.reserve(ports.size());
+  const auto add = [&](nb::handle key, const nb::object& array) {
+    const std::string name = to_text(key);
+    named.emplace_back(name, borrow(array, name));
+  };
+  if (PyDict_CheckExact(inputs.ptr()))
+    for (const auto [key, array] : nb::borrow<nb::dict>(inputs)) add(key, nb::borrow(array));
+  else
+    for (const nb::handle item : inputs.attr("items")()) add(item[0], item[1]);
+  tensors_ = model.in_input_order(std::move(named));
 }
 
 Tensor Feeds::borrow(nb::handle array, std::string_view name) {

@@ -86,9 +86,9 @@ int Model::threads() const { return state_->program.threads(); }
 int64_t Model::file_size() const { return state_->file_size; }
 ImageOptions Model::image_options() const { return ImageOptions::from_metadata(graph().metadata); }
 
-std::vector<Tensor> Model::in_input_order(const NamedTensors& named) const {
+std::vector<Tensor> Model::in_input_order(NamedTensors named) const {
   std::vector<Tensor> ordered(inputs().size());
-  for (const auto& [name, tensor] : named) ordered[input_index(inputs(), name)] = tensor;
+  for (auto& [name, tensor] : named) ordered[input_index(inputs(), name)] = std::move(tensor);
   for (size_t i = 0; i < ordered.size(); ++i)
     if (!ordered[i]) fail("the input '{}' ({}) is missing", inputs()[i].name, inputs()[i].type);
   return ordered;

@@ -49,7 +49,7 @@ class Model {
   const std::vector<Port>& outputs() const;
 
   /// Puts tensors into the order of `inputs`. Refuses unknown names and missing inputs.
-  std::vector<Tensor> in_input_order(const NamedTensors& named) const;
+  std::vector<Tensor> in_input_order(NamedTensors named) const;
   /// Whether the input is [batch, size] only because the network flattens it first, and so may come with more axes.
   bool flattens(size_t input) const;
   /// Takes tensors in the order of `inputs`, and returns them in that of `outputs`.
