@@ -12,10 +12,12 @@ namespace qfuse {
 /// One elementwise step of an epilogue: what a kernel does to its sums before it stores them.
 struct Stage {
   enum class Kind : uint8_t {
-    // These four take the addend, a second tensor, as their right side. An epilogue has at most one of them.
+    // These six take the addend, a second tensor, as their right side. An epilogue has at most one of them.
     add,
     subtract,
     multiply,
+    minimum,
+    maximum,
     divide,
     affine,      // alpha * x + beta.
     round,       // To the levels of a byte with scale alpha and zero point beta: a Q/DQ pair.

@@ -21,6 +21,11 @@ inline constexpr float infinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE F32 all(float value) { return hn::Set(f32, value); }
 
+template <class V>
+HWY_INLINE V unless_nan(V x, V result) {
+  return hn::IfThenElse(hn::IsNaN(x), x, result);
+}
+
 /// In this order of operands, a NaN stays a NaN.
 HWY_INLINE F32 clamp(F32 x, F32 low, F32 high) { return hn::Min(high, hn::Max(low, x)); }
 HWY_INLINE F32 relu(F32 x) { return hn::Max(all(0), x); }
@@ -31,7 +36,7 @@ HWY_INLINE F32 leaky_relu(F32 x, F32 slope) { return hn::IfNegativeThenElse(x, h
 template <class V>
 HWY_INLINE V exp(V x) {
   const hn::DFromV<V> d;
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(d, hn::Min(hn::Set(d, 104), x)));
+  return unless_nan(x, hn::Exp(d, hn::Min(hn::Set(d, 104), x)));
 }
 
 /// Of a number that is not negative.
@@ -48,8 +53,8 @@ HWY_INLINE F32 one_plus_exp(F32 x) {
   return hn::Add(all(1), hn::Exp(f32, clamp(x, all(-largest_exponent), all(largest_exponent))));
 }
 
-HWY_INLINE F32 sigmoid(F32 x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Div(all(1), one_plus_exp(hn::Neg(x)))); }
-HWY_INLINE F32 tanh(F32 x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(f32, x)); }
+HWY_INLINE F32 sigmoid(F32 x) { return unless_nan(x, hn::Div(all(1), one_plus_exp(hn::Neg(x)))); }
+HWY_INLINE F32 tanh(F32 x) { return unless_nan(x, hn::Tanh(f32, x)); }
 HWY_INLINE F32 silu(F32 x) { return hn::Div(hn::Max(all(-largest_exponent), x), one_plus_exp(hn::Neg(x))); }
 
 HWY_INLINE F32 softplus(F32 x) {

@@ -137,6 +137,8 @@ class Piece {
       if (kind == Kind::add) combine(at, [](F32 x, F32 y) { return hn::Add(x, y); });
       if (kind == Kind::subtract) combine(at, [](F32 x, F32 y) { return hn::Sub(x, y); });
       if (kind == Kind::multiply) combine(at, [](F32 x, F32 y) { return hn::Mul(x, y); });
+      if (kind == Kind::minimum) combine(at, [](F32 x, F32 y) { return unless_nan(x, hn::Min(x, y)); });
+      if (kind == Kind::maximum) combine(at, [](F32 x, F32 y) { return unless_nan(x, hn::Max(x, y)); });
       if (kind == Kind::divide) combine(at, [](F32 x, F32 y) { return hn::Div(x, y); });
     });
   }
@@ -169,7 +171,8 @@ class Piece {
       case Kind::exp: return map([](F32 x) { return exp(x); });
       case Kind::log: return map([](F32 x) { return log(x); });
       case Kind::power: return raise(stage.alpha);
-      case Kind::add: case Kind::subtract: case Kind::multiply: case Kind::divide: case Kind::prelu: return;
+      case Kind::add: case Kind::subtract: case Kind::multiply: case Kind::minimum: case Kind::maximum:
+      case Kind::divide: case Kind::prelu: return;
     }
     // clang-format on
   }

@@ -25,8 +25,9 @@ Value* add_bytes(Match& m) {
 /// Whether its two inputs may change places.
 bool commutes(const Node& node) {
   const Epilogue& epilogue = op_of<Pointwise>(node).epilogue;
-  return epilogue.has_addend() && epilogue.scale.empty() &&
-         (epilogue.stages[0].kind == Stage::Kind::add || epilogue.stages[0].kind == Stage::Kind::multiply);
+  if (!epilogue.has_addend() || !epilogue.scale.empty()) return false;
+  const Stage first = epilogue.stages[0];
+  return first.takes_addend() && first.kind != Stage::Kind::subtract && first.kind != Stage::Kind::divide;
 }
 
 Value* chain(Match& m) {

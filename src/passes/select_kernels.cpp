@@ -17,6 +17,9 @@ Value* to_layer(Match& m) {
 }
 
 std::optional<Stage> as_arithmetic(const Node& node) {
+  if (node.inputs.size() != 2) return std::nullopt;
+  if (node.op.is<Min>()) return Stage{Stage::Kind::minimum};
+  if (node.op.is<Max>()) return Stage{Stage::Kind::maximum};
   if (node.op.is<Add>()) return Stage{Stage::Kind::add};
   if (node.op.is<Sub>()) return Stage{Stage::Kind::subtract};
   if (node.op.is<Mul>()) return Stage{Stage::Kind::multiply};

@@ -1,4 +1,4 @@
-"""Add, Sub, Mul and Div of two tensors run as one vector step, on floats and on bytes, however they broadcast."""
+"""Arithmetic on two tensors runs as one vector step, on floats and on bytes, however they broadcast."""
 
 import itertools
 
@@ -23,12 +23,14 @@ PAIRS = [
 ]
 
 
-@pytest.mark.parametrize("op", ["Add", "Sub", "Mul", "Div"])
+@pytest.mark.parametrize("op", ["Add", "Sub", "Mul", "Div", "Min", "Max"])
 @pytest.mark.parametrize("shapes", PAIRS, ids=str)
 def test_floats(shapes, op):
     g = Builder()
     a, b = (g.input(shape) for shape in shapes)
-    steps = check(g.model(g.Relu(g.node(op, a, b)), g.node(op, b, a)), g.feeds(), compare=assert_same)
+    feeds = g.feeds()
+    feeds[a].flat[3] = np.nan
+    steps = check(g.model(g.Abs(g.node(op, a, b)), g.node(op, b, a)), feeds, compare=assert_same)
     assert [(step.op, step.kernel.split(":")[0]) for step in steps] == [(op.lower(), "pointwise")] * 2
 
 

@@ -143,6 +143,8 @@ TEST_P(PointwiseKernel, RunsEveryExactStage) {
   for (const Stage stage : std::initializer_list<Stage>{{Kind::add},
                                                         {Kind::subtract},
                                                         {Kind::multiply},
+                                                        {Kind::minimum},
+                                                        {Kind::maximum},
                                                         {Kind::divide},
                                                         {Kind::abs},
                                                         {Kind::sqrt},

@@ -44,6 +44,8 @@ double apply(Stage stage, float x, float addend, float slope) {
     case Kind::add: return x + addend;
     case Kind::subtract: return x - addend;
     case Kind::multiply: return x * addend;
+    case Kind::minimum: return std::min(x, addend);
+    case Kind::maximum: return std::max(x, addend);
     case Kind::divide: return x / addend;
     case Kind::affine: return std::fma(x, alpha, beta);
     case Kind::round: return (std::clamp(std::nearbyint(x / alpha) + beta, 0.0F, 255.0F) - beta) * alpha;
