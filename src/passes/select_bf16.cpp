@@ -1,9 +1,9 @@
-#include <fnmatch.h>
-
 #include <map>
 #include <ranges>
 
 #include "base/float16.hpp"
+#include "base/name_pattern.hpp"
+#include "base/near_names.hpp"
 #include "ops/matmul.hpp"
 #include "ops/movement.hpp"
 #include "passes/meanings.hpp"
@@ -16,9 +16,7 @@ namespace {
 using namespace ops;
 
 bool is_named(const Node& node, const std::string& pattern) {
-  return std::ranges::any_of(node.origins, [&](const std::string& name) {
-    return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-  });
+  return std::ranges::any_of(node.origins, [&](const std::string& name) { return matches_pattern(name, pattern); });
 }
 
 enum class Role : uint8_t {
@@ -157,9 +155,11 @@ void select_bf16(Graph& graph, const Precision& precision, bool fold_casts) {
     return;
   }
   require(precision.dtype == DType::bf16, "the precision cannot be {}", precision.dtype);
+  Origins names;
+  for (const Node& node : graph.nodes()) names.insert(names.end(), node.origins.begin(), node.origins.end());
   for (const std::string& pattern : precision.keep_float)
-    require(std::ranges::any_of(graph.nodes(), [&](const Node& node) { return is_named(node, pattern); }),
-            "'{}' names no node that runs, so it cannot be kept in float", pattern);
+    if (std::ranges::none_of(graph.nodes(), [&](const Node& node) { return is_named(node, pattern); }))
+      fail("'{}' names no node that runs, so it cannot be kept in float{}", pattern, suggest_near(pattern, names));
   Conversion(graph, precision, fold_casts).run();
 }
 
