@@ -1,7 +1,127 @@
-#include "formats/mxnet/translations.hpp"
+#include "formats/mxnet/idioms.hpp"
 
 namespace qfuse::mxnet {
+namespace {
 
-Translations recurrent_translations() { return {}; }
+/// MXNet's RNN is a stack of layers, and each becomes one of ONNX's operators.
+class Stack {
+ public:
+  explicit Stack(Builder& b)
+      : b_(b),
+        mode_(b.choice("mode", {"lstm", "gru", "rnn_tanh", "rnn_relu"})),
+        gate_order_(mode_ == "lstm"  ? Shape{0, 3, 1, 2}
+                    : mode_ == "gru" ? Shape{1, 0, 2}
+                                     : Shape{0}),
+        units_(b.get<int64_t>("state_size")),
+        layers_(b.get<int64_t>("num_layers")),
+        sides_(b.flag("bidirectional") ? 2 : 1),
+        parameters_(flattened(b, b.input(1))) {
+    const int64_t size = parameters_->type.shape[0].value();
+    require(units_ > 0 && layers_ > 0 && units_ <= size && layers_ <= size / units_ / units_,
+            "{} parameters are too few for {} layers of {} units", size, layers_, units_);
+    rows_ = std::ssize(gate_order_) * units_;
+    const int64_t others = sides_ * rows_ * (layers_ * (units_ + 2) + (layers_ - 1) * sides_ * units_);
+    require(size > others && (size - others) % (sides_ * rows_) == 0, "{} parameters do not suit {} layers of {} units",
+            size, layers_, units_);
+    features_ = (size - others) / (sides_ * rows_);
+    next_bias_ = size - 2 * layers_ * sides_ * rows_;
+  }
+
+  /// The output, and the last states.
+  Values run() {
+    Value* x = b_.input();
+    b_.expect_rank(x, 3);
+    b_.expect(x->type.shape[2], features_, "the number of features");
+    const Dims output{x->type.shape[0], x->type.shape[1], sides_ * units_};
+    std::vector<Values> last_states(mode_ == "lstm" ? 2 : 1);
+    Value* lengths = b_.flag("use_sequence_length") ? b_.cast(b_.input(2 + last_states.size()), DType::i32) : nullptr;
+    for (int64_t layer = 0; layer < layers_; ++layer) {
+      Values inputs = weights_of_next_layer(layer == 0 ? features_ : sides_ * units_);
+      inputs.insert(inputs.begin(), x);
+      inputs.push_back(lengths);
+      for (size_t i = 0; i < last_states.size(); ++i) inputs.push_back(first_state(b_.input(2 + i), layer));
+      const Values outputs = emit_layer(std::move(inputs));
+      x = sides_ == 1 ? b_.squeeze(outputs[0], {1}) : b_.reshape(b_.transpose(outputs[0], {0, 2, 1, 3}), output);
+      for (size_t i = 0; i < last_states.size(); ++i) last_states[i].push_back(outputs[1 + i]);
+    }
+    Values outputs{x};
+    if (b_.flag("state_outputs"))
+      for (Values& states : last_states) outputs.push_back(joined(b_, std::move(states), 0));
+    return outputs;
+  }
+
+ private:
+  /// [1, rows, width], with the gates in ONNX's order.
+  Value* take(int64_t& next, int64_t width) {
+    Value* flat = b_.slice(parameters_, 0, next, next + rows_ * width);
+    next += rows_ * width;
+    Value* gates = b_.reshape(flat, {std::ssize(gate_order_), units_ * width});
+    return b_.reshape(b_.emit("Gather", {gates, b_.integers(gate_order_)}), {1, rows_, width});
+  }
+
+  /// Those for the data, those for the state, and the biases.
+  Values weights_of_next_layer(int64_t features) {
+    Values for_data;
+    Values for_state;
+    Values biases;
+    for (int64_t side = 0; side < sides_; ++side) {
+      for_data.push_back(take(next_weight_, features));
+      for_state.push_back(take(next_weight_, units_));
+      biases.push_back(take(next_bias_, 1));
+      biases.push_back(take(next_bias_, 1));
+    }
+    return {joined(b_, for_data, 0), joined(b_, for_state, 0), b_.reshape(joined(b_, biases, 0), {sides_, 2 * rows_})};
+  }
+
+  /// Null for zeros, which then suit any batch.
+  Value* first_state(Value* states, int64_t layer) {
+    const auto is_zero = [](double value) { return value == 0; };
+    if (states->constant && std::ranges::all_of(states->constant.to_vector<double>(), is_zero)) return nullptr;
+    b_.expect_rank(states, 3);
+    const Dims& shape = states->type.shape;
+    const Dim& batch = b_.input()->type.shape[1];
+    b_.expect(shape[0], layers_ * sides_, "the number of states");
+    b_.expect(shape[2], units_, "the size of a state");
+    Value* own = b_.slice(states, 0, layer * sides_, (layer + 1) * sides_);
+    if (shape[1] == 1 && batch != 1) return b_.emit("Expand", {own, b_.sizes({sides_, batch, units_})});
+    b_.expect(batch, shape[1], "the size of the batch");
+    return own;
+  }
+
+  Values emit_layer(Values inputs) {
+    OnnxAttributes attributes{{"hidden_size", units_},
+                              {"direction", std::string(sides_ == 2 ? "bidirectional" : "forward")}};
+    if (mode_ == "gru") attributes.push_back({"linear_before_reset", 1});
+    if (mode_ == "rnn_relu") attributes.push_back({"activations", std::vector<std::string>(sides_, "Relu")});
+    return b_.emit_all(mode_ == "lstm" ? "LSTM" : mode_ == "gru" ? "GRU" : "RNN", std::move(inputs), attributes);
+  }
+
+  Builder& b_;
+  std::string mode_;
+  Shape gate_order_;
+  int64_t units_;
+  int64_t layers_;
+  int64_t sides_;
+  Value* parameters_;
+  int64_t rows_ = 0;
+  int64_t features_ = 0;
+  int64_t next_weight_ = 0;
+  int64_t next_bias_ = 0;
+};
+
+Values rnn(Builder& b) {
+  b.ignore({"p", "lstm_state_clip_nan"});
+  for (const std::string_view name : {"projection_size", "lstm_state_clip_min", "lstm_state_clip_max"})
+    require(!b.find<double>(name), "the attribute {} is not supported", name);
+  return Stack(b).run();
+}
+
+Value* join_parameters(Builder& b) { return b.translate("Concat", b.inputs(), b.take_unread()); }
+
+}  // namespace
+
+Translations recurrent_translations() {
+  return {{"RNN _npx_rnn", rnn}, {"_rnn_param_concat _npi_rnn_param_concat", single(join_parameters)}};
+}
 
 }  // namespace qfuse::mxnet
