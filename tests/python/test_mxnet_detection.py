@@ -94,7 +94,7 @@ def test_multibox_prior(mxnet):
 def test_multibox_detection(mxnet, attributes):
     source = f"""
         anchors = sym.contrib.MultiBoxPrior(x, sizes=(0.4,))
-        scores = sym.reshape(sym.round(sym.softmax(x, axis=1) * 32) / 32, (0, 0, -1))
+        scores = sym.reshape(sym.round(abs(x) * 16) / 64, (0, 0, -1))
         sym.contrib.MultiBoxDetection(scores, sym.flatten(sym.transpose(x, (0, 2, 3, 1))), anchors, {attributes})
     """
     mxnet.check(source, x=("N", 4, "H", "W"))

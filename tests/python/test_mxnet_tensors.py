@@ -8,6 +8,7 @@ import pytest
 
 import qfuse
 
+DTYPE_CODES = {"float32": 0, "float64": 1, "int32": 4}
 IMAGE = ("N", 4, "H", "W")
 HALVES = np.float32([[-2.5, -1.5, -0.5, 0, 0.5, 1.5, 2.5], [0.49999997, -0.7, 1.2, 3, -3, 8388609, 2.51]])
 WHOLE = np.int32([[-7, 0, 7, 3], [2, -2, 5, 100]])
@@ -56,7 +57,10 @@ EXAMPLES = {
         """,
         {"x": TIES},
     ),
-    "integers": ("[x / 2, x * 2.5, x % 3, x % -3, x % 0, x > 0.5, x >= 0.5, x + x, -x, sym.sum(x, 1)]", {"x": WHOLE}),
+    "integers": ("""
+        i = sym.cast(x, 'int32')
+        [i / 2, i * 2.5, i % 3, i % -3, i % 0, i > 0.5, i >= 0.5, i + i, -i, sym.sum(i, 1)]
+        """, {"x": np.float32(WHOLE)}),
     "where": (
         "[sym.where(x > 0, x, y), sym.where(sym.relu(y), x, y), sym.where(sym.relu(rows), x, y)]",
         {"x": ("N", 3, 2), "y": ("N", 3, 2), "rows": ("N",)},
@@ -255,7 +259,7 @@ NUMPY_EXAMPLES = {
         """,
     "places": "[sym.np.argmax(x), sym.np.argmin(x, 1), sym.np.argsort(x), sym.np.var(x, 1, ddof=1), sym.np.cumsum(x, 1)]",
     "shapes": """[x.reshape(-1, 2), x.T, sym.np.moveaxis(x, (0, 1), (-1, 0)), sym.np.flip(x), sym.np.flip(x, 2), \
-        sym.np.squeeze(y), sym.np.broadcast_to(y, (2, 3, 4)), sym.np.stack([x, -x], -1), x[1], x[1:], \
+        sym.np.squeeze(y, 0), sym.np.broadcast_to(y, (2, 3, 4)), sym.np.stack([x, -x], -1), x[1], x[1:], \
         *sym.np.split(x, [1, 3], -1), sym.np.tril(x, 1)]""",
     "concatenate": "[sym.np.concatenate([x, -x]), sym.np.concatenate([x, x], -1)]",
     "products": """[sym.np.dot(x, y.T), sym.np.dot(y.T, y), sym.np.dot(x, sym.np.swapaxes(x, 1, 2)), \
@@ -283,7 +287,8 @@ def node(mxnet):
     def write(op, *arrays, **attributes):
         inputs = {f"x{i}": array for i, array in enumerate(arrays)}
         net = mxnet.checkpoint("x0", x0=(1,))
-        nodes = [{"op": "null", "name": name, "inputs": []} for name in inputs]
+        codes = {name: {"__dtype__": str(DTYPE_CODES[array.dtype.name])} for name, array in inputs.items()}
+        nodes = [{"op": "null", "name": name, "attrs": codes[name], "inputs": []} for name in inputs]
         texts = {name: str(value) for name, value in attributes.items()}
         nodes.append({"op": op, "name": "tested", "attrs": texts, "inputs": [[i, 0, 0] for i in range(len(arrays))]})
         notes = {"mxnet_version": ["int", 20000], "is_np_shape": ["int", 1]}
