@@ -1,7 +1,5 @@
 #include "formats/mxnet/builder.hpp"
 
-#include <cmath>
-
 #include "formats/mxnet/draft.hpp"
 #include "graph/rewrite.hpp"
 #include "ops/element_type.hpp"
@@ -98,7 +96,7 @@ Values Builder::translate(const SymbolNode& part, Values inputs) {
 }
 
 Value* Builder::translate(std::string op, Values inputs, AttributeTexts attributes) {
-  return translate_node(draft_, {std::move(op), node_.name, std::move(attributes)}, std::move(inputs)).front();
+  return translate_node(draft_, {.op = std::move(op), .name = node_.name, .attributes = std::move(attributes)}, std::move(inputs)).front();
 }
 
 Value* Builder::constant(Tensor tensor) { return draft_.model.graph.add_constant(std::move(tensor)); }

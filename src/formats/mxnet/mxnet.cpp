@@ -1,9 +1,7 @@
 #include "formats/mxnet/mxnet.hpp"
 
-#include <bit>
-#include <cmath>
-
 #include "base/files.hpp"
+#include "base/float16.hpp"
 #include "base/near_names.hpp"
 #include "formats/mxnet/input_shapes.hpp"
 #include "formats/mxnet/translations.hpp"
@@ -37,24 +35,6 @@ fs::path find_params(const fs::path& symbol) {
   }
   require(found.size() <= 1, "several files could hold its weights: {}; choose one with {}", join(found), params_option);
   return found.empty() ? fs::path() : symbol.parent_path() / *found.begin();
-}
-
-float from_float16(uint16_t bits) {
-  const int exponent = bits >> 10 & 31;
-  const int fraction = bits & 1023;
-  const float size = exponent == 31 ? (fraction == 0 ? INFINITY : NAN)
-                                    : std::ldexp(static_cast<float>(exponent == 0 ? fraction : fraction + 1024),
-                                                 std::max(exponent, 1) - 25);
-  return bits >> 15 ? -size : size;
-}
-
-Tensor widened(const Tensor& tensor) {
-  if (computed_as(tensor.dtype()) == tensor.dtype()) return tensor;
-  Tensor wide(DType::f32, tensor.shape());
-  const auto* bits = reinterpret_cast<const uint16_t*>(tensor.data());
-  for (float& element : wide.elements<float>())
-    element = tensor.dtype() == DType::f16 ? from_float16(*bits++) : std::bit_cast<float>(uint32_t{*bits++} << 16);
-  return wide;
 }
 
 /// The output of `node` that `name` stands for.

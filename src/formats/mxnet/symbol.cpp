@@ -67,7 +67,7 @@ void upgrade(SymbolNode& node, SymbolGraph& graph) {
   if (node.op.find("BatchNorm") != std::string::npos && node.inputs.size() == 3)
     for (const char* state : {"_moving_mean", "_moving_var"}) {
       node.inputs.push_back({graph.nodes.size()});
-      graph.nodes.push_back({"null", node.name + state});
+      graph.nodes.push_back({.op = "null", .name = node.name + state});
     }
   const auto axis = node.attributes.find("axis");
   if (graph.version < 905 && (node.op == "argmax" || node.op == "argmin") && axis != node.attributes.end() &&
@@ -84,7 +84,7 @@ SymbolGraph graph_of(const Json& json, const SymbolGraph& outer, int depth) {
   std::vector<size_t> places;
   for (const Json& source : list_at(json, "nodes")) {
     SymbolNode node = in_context([&] { return std::format("node {}", places.size()); },
-                                 [&] { return SymbolNode{text_at(source, "op"), text_at(source, "name")}; });
+                                 [&] { return SymbolNode{.op = text_at(source, "op"), .name = text_at(source, "name")}; });
     in_context([&] { return to_string(node); },
                [&] {
                  node.attributes = attributes_of(source);
