@@ -1,7 +1,6 @@
 #include "quantize/selection.hpp"
 
-#include <fnmatch.h>
-
+#include "base/name_pattern.hpp"
 #include "base/near_names.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/movement.hpp"
@@ -34,14 +33,10 @@ bool takes_bytes(const Node& node) {
          is_embedding(node);
 }
 
-bool matches(const std::string& name, const std::string& pattern) {
-  return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-}
-
 /// Any of the nodes that were folded into a node names it.
 bool is_named(const Node& node, std::span<const std::string> patterns) {
   return std::ranges::any_of(patterns, [&](const std::string& pattern) {
-    return std::ranges::any_of(node.origins, [&](const std::string& name) { return matches(name, pattern); });
+    return std::ranges::any_of(node.origins, [&](const std::string& name) { return matches_pattern(name, pattern); });
   });
 }
 
@@ -64,7 +59,7 @@ void check_exclusions(const Graph& graph, const Recipe& recipe) {
     operators.insert(node.op.name());
   }
   for (const std::string& pattern : recipe.keep_float)
-    if (std::ranges::none_of(names, [&](const std::string& name) { return matches(name, pattern); }))
+    if (std::ranges::none_of(names, [&](const std::string& name) { return matches_pattern(name, pattern); }))
       fail("no node is named '{}', so it cannot be kept in float{}", pattern, suggest_near(pattern, names));
   for (const std::string& op : recipe.keep_float_ops)
     if (!operators.contains(op))
