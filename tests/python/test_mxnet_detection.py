@@ -39,6 +39,12 @@ def test_box_nms(mxnet, attributes):
     net.check({"x": detections(2)}, {"x": detections(3, seed=1)}, at_least=120)
 
 
+def test_box_nms_passes_over_scores_that_are_not_numbers(mxnet):
+    rows = detections(2)
+    rows[:, ::3, 1] = np.nan
+    mxnet.check("sym.contrib.box_nms(x, topk=20)", x=rows)
+
+
 def test_box_nms_of_fewer_rows_than_topk(mxnet):
     net = mxnet.checkpoint("sym.contrib.box_nms(sym.reshape(x, (0, -1, 6)), id_index=0, topk=40)", x=(2, 1, 10, 36))
     net.check(*({"x": detections(2, count=count).reshape(2, 1, -1, 36)} for count in (60, 30)), at_least=np.inf)

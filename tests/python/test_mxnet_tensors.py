@@ -57,10 +57,13 @@ EXAMPLES = {
         """,
         {"x": TIES},
     ),
-    "integers": ("""
+    "integers": (
+        """
         i = sym.cast(x, 'int32')
         [i / 2, i * 2.5, i % 3, i % -3, i % 0, i > 0.5, i >= 0.5, i + i, -i, sym.sum(i, 1)]
-        """, {"x": np.float32(WHOLE)}),
+        """,
+        {"x": np.float32(WHOLE)},
+    ),
     "where": (
         "[sym.where(x > 0, x, y), sym.where(sym.relu(y), x, y), sym.where(sym.relu(rows), x, y)]",
         {"x": ("N", 3, 2), "y": ("N", 3, 2), "rows": ("N",)},
@@ -372,6 +375,8 @@ def test_what_only_mxnet_2_writes(node, op, inputs, attributes, expected):
         ("Concat", [X, X], {"dim": 2}, "axis 2"),
         ("Concat", [X, X.T], {"dim": 0}, "axis 1"),
         ("Concat", [X, X[0]], {"dim": 0}, "axes"),
+        ("Concat", [X, np.float64(X)], {}, "float64"),
+        ("broadcast_add", [X, np.float64(X)], {}, "float64"),
         ("SliceChannel", [X], {"num_outputs": 2}, "add up"),
         ("SliceChannel", [X], {"num_outputs": 1 << 40}, "num_outputs"),
         ("slice_axis", [X], {"axis": 1, "begin": 1, "end": 9}, "no range from 1 to 9"),

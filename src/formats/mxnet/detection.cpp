@@ -88,17 +88,17 @@ Value* box_nms(Builder& b) {
   const bool writes_corners = b.choice("out_format", {"corner", "center"}) == "corner";
   if (limit == 0) return b.input();
 
-  const auto scores_of = [&](Value* rows) {
-    Value* scores = column(b, rows, score);
-    if (id < 0) return scores;
-    Value* is_background = with_number(b, "Equal", column(b, rows, id), background);
-    return b.emit("Where", {is_background, b.scalar_like(-infinity, scores), scores});
+  const auto is_valid = [&](Value* rows, Value* scores) {
+    Value* valid = with_number(b, "Greater", scores, least);
+    if (id < 0) return valid;
+    return b.emit("And", {valid, b.emit("Not", {with_number(b, "Equal", column(b, rows, id), background)})});
   };
   Value* rows = b.reshape(b.input(), {product(std::span(shape).first(shape.size() - 2)), count, width});
-  rows = best_rows(b, rows, scores_of(rows), limit);
+  Value* scores = column(b, rows, score);
+  rows = best_rows(b, rows, masked(b, is_valid(rows, scores), scores, -infinity), limit);
   Value* boxes = b.slice(rows, 2, start, start + 4);
   Value* corners = reads_corners ? boxes : write_boxes(b, read_boxes(b, boxes, false), true);
-  Value* valid = with_number(b, "Greater", scores_of(rows), least);
+  Value* valid = is_valid(rows, column(b, rows, score));
   Value* kept = survivors(b, corners, by_class ? column(b, rows, id) : nullptr, valid, overlap);
   if (reads_corners != writes_corners) {
     // MXNet takes a negative first coordinate for an unused row, and leaves the box as it is.

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "formats/mxnet/idioms.hpp"
+#include "ops/checks.hpp"
 
 namespace qfuse::mxnet {
 namespace {
@@ -31,6 +32,7 @@ std::pair<Value*, Value*> two_tensors(Builder& b, Kind kind) {
   Value* x = b.input(0);
   Value* y = b.input(1);
   if (!follows_numpy(b)) {
+    ops::require_same_elements(x->type, y->type);
     if (!b.node().op.starts_with("broadcast_")) expect_same_shape(b, x, y);
     return {x, y};
   }

@@ -19,6 +19,7 @@ Value* join_parts(Builder& b, Values parts, int64_t axis) {
   const Type first = (computed == parts.end() ? parts[0] : *computed)->type;
   for (Value*& part : parts) {
     b.expect_rank(part, first.rank());
+    ops::require_same_elements(first, part->type);
     Dims shape = part->type.shape;
     for (int64_t other = 0; other < first.rank(); ++other) {
       if (other == axis) continue;
