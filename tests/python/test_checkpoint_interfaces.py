@@ -16,7 +16,7 @@ sym.FullyConnected(sym.Pooling(hidden, global_pool=True, pool_type="avg"), num_h
 """
 FLAT = "sym.FullyConnected(sym.relu(sym.FullyConnected(data, num_hidden=32)), num_hidden=8, name='scores')"
 # Nothing in it tells the rank of its input.
-OPEN = "sym.FullyConnected(sym.sum(data, axis=1), num_hidden=8, name='scores')"
+OPEN = "sym.FullyConnected(sym.sum(data, axis=-1), num_hidden=8, name='scores')"
 
 
 @pytest.fixture
