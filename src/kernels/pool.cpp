@@ -35,12 +35,16 @@ struct Patch {
   /// Reduces `count` vectors of channels at once, which hides the latency of `combine`.
   template <int count, class V, class Combine>
   HWY_INLINE void reduce(V (&results)[count], const Combine& combine) const {
-    for (int64_t z = 0; z < planes; ++z)
+    const auto reduce_plane = [&](const T* plane) __attribute__((always_inline)) {
       for (int64_t y = 0; y < rows; ++y)
         for (int64_t x = 0; x < columns; ++x) {
-          const T* pixel = first + z * plane_step + y * row_step + x * column_step;
+          const T* pixel = plane + y * row_step + x * column_step;
           HWY_UNROLL(4) for (int i = 0; i < count; ++i) results[i] = combine(results[i], pixel, i);
         }
+    };
+    // A third loop would slow the small windows of images.
+    if (HWY_LIKELY(planes == 1)) return reduce_plane(first);
+    for (int64_t z = 0; z < planes; ++z) reduce_plane(first + z * plane_step);
   }
 };
 
