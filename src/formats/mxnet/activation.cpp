@@ -91,8 +91,9 @@ Value* softmax_output(Builder& b) {
   return b.flag("multi_output") ? softmax_along(b, 1) : along_last ? softmax_along(b, -1) : softmax_of_each_sample(b);
 }
 
+/// MXNet's manual has an instance span all axes but the first. On a CPU it is the last axis.
 Value* softmax_activation(Builder& b) {
-  return b.choice("mode", {"instance", "channel"}) == "channel" ? softmax_along(b, 1) : softmax_of_each_sample(b);
+  return softmax_along(b, b.choice("mode", {"instance", "channel"}) == "channel" ? 1 : -1);
 }
 
 /// It adds no node, so the one before it takes on its name.

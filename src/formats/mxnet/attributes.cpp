@@ -19,7 +19,8 @@ bool is_harmless(std::string_view name) {
 
 /// A bare number is a tuple of one.
 std::string_view without_brackets(std::string_view text) {
-  const bool enclosed = (text.starts_with('(') && text.ends_with(')')) || (text.starts_with('[') && text.ends_with(']'));
+  const bool enclosed =
+      (text.starts_with('(') && text.ends_with(')')) || (text.starts_with('[') && text.ends_with(']'));
   return enclosed ? trim(text.substr(1, text.size() - 2)) : text;
 }
 
@@ -44,8 +45,9 @@ T parse(std::string_view text) {
   } else if constexpr (std::is_floating_point_v<T>) {
     if (text == "True" || text == "False") return text == "True";
     const std::optional<double> number = to_number<double>(text);
-    return static_cast<T>(number ? *number : static_cast<double>(in_context([] { return "it must be a number"; },
-                                                                            [&] { return parse<int64_t>(text); })));
+    return static_cast<T>(number ? *number
+                                 : static_cast<double>(in_context([] { return "it must be a number"; },
+                                                                  [&] { return parse<int64_t>(text); })));
   } else if constexpr (std::is_same_v<T, std::optional<int64_t>>) {
     return text == "None" ? T() : parse<int64_t>(text);
   } else {

@@ -49,7 +49,8 @@ Builder::Builder(Draft& draft, const SymbolNode& node, Values inputs)
 const SymbolGraph& Builder::symbol() const { return draft_.network.symbol; }
 
 Value* Builder::input(size_t index) const {
-  require(index < inputs_.size() && inputs_[index], "it needs at least {} inputs, but has {}", index + 1, inputs_.size());
+  require(index < inputs_.size() && inputs_[index], "it needs at least {} inputs, but has {}", index + 1,
+          inputs_.size());
   return inputs_[index];
 }
 
@@ -96,7 +97,9 @@ Values Builder::translate(const SymbolNode& part, Values inputs) {
 }
 
 Value* Builder::translate(std::string op, Values inputs, AttributeTexts attributes) {
-  return translate_node(draft_, {.op = std::move(op), .name = node_.name, .attributes = std::move(attributes)}, std::move(inputs)).front();
+  return translate_node(draft_, {.op = std::move(op), .name = node_.name, .attributes = std::move(attributes)},
+                        std::move(inputs))
+      .front();
 }
 
 Value* Builder::constant(Tensor tensor) { return draft_.model.graph.add_constant(std::move(tensor)); }
@@ -186,7 +189,8 @@ void Builder::expect(const Dim& size, const Dim& expected, std::string_view what
 }
 
 void Builder::expect_rank(const Value* x, int64_t rank) const {
-  require(x->type.rank() == rank, "it needs an input with {} axes, not {}", rank, x->type);
+  draft_.has_wrong_rank = x->type.rank() != rank;
+  require(!draft_.has_wrong_rank, "it needs an input with {} axes, not {}", rank, x->type);
 }
 
 void Builder::mark_int8() { draft_.is_int8 = true; }

@@ -31,7 +31,7 @@ std::span<const Entry> used_inputs(const SymbolNode& node) {
 
 std::string output_name(const SymbolNode& node, size_t index, size_t count) {
   if (node.is_variable()) return node.name;
-  if (node.op == "RNN" && index > 0) return node.name + (index == 1 ? "_state" : "_state_cell");
+  if (node.op == "RNN" && index > 0) return node.name + (index == 1 ? "_state_output" : "_statecell_output");
   const bool splits = node.op == "SliceChannel" || node.op == "split";
   return node.name + "_output" + (splits || (count > 1 && node.op != "RNN") ? std::to_string(index) : "");
 }

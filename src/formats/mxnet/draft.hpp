@@ -30,6 +30,8 @@ struct Draft {
   std::vector<std::pair<Dim, Dim>> equations{};
   /// The index of the MXNet node that is being translated.
   size_t position = 0;
+  /// Whether that node refused the rank of an input.
+  bool has_wrong_rank = false;
   /// Whether MXNet ran that node in INT8.
   bool is_int8 = false;
   std::vector<std::pair<Value*, RealRange>> ranges{};

@@ -29,8 +29,8 @@ std::vector<Type> input_types(const Network& network, const Guess& guess) {
     const Dims& shape = guess[symbol.input];
     const bool is_image = shape.size() == 4 && shape[1].is_constant() != shape[3].is_constant();
     const int64_t height = is_image && shape[1].is_constant() ? 2 : 1;
-    symbol.name = symbol.axis == 0 ? "batch"
-                  : !is_image      ? std::format("axis{}", symbol.axis)
+    symbol.name = symbol.axis == 0        ? "batch"
+                  : !is_image             ? std::format("axis{}", symbol.axis)
                   : symbol.axis == height ? "height"
                                           : "width";
     if (symbol.input > 0) symbol.name = input(symbol.input).name + "_" + symbol.name;
@@ -67,7 +67,8 @@ class Solver {
     if (a.is_constant()) std::swap(a, b);
     if (a == b || !a.has_formula()) return;
     if (a.symbol() && b.symbol()) {
-      if (std::tie(a.symbol()->input, a.symbol()->axis) < std::tie(b.symbol()->input, b.symbol()->axis)) std::swap(a, b);
+      if (std::tie(a.symbol()->input, a.symbol()->axis) < std::tie(b.symbol()->input, b.symbol()->axis))
+        std::swap(a, b);
       return assign(*a.symbol(), b);
     }
     if (!b.is_constant()) return;
@@ -120,8 +121,8 @@ struct Attempt {
   Guess guess;
   std::optional<MxnetModel> model{};
   std::string error{};
-  /// The node at which it failed.
-  size_t progress = 0;
+  /// The node at which it failed, and whether that had accepted the ranks.
+  std::pair<size_t, bool> progress{};
 };
 
 /// Translates again for as long as that tells more about the inputs.
@@ -134,7 +135,7 @@ Attempt attempt(const Network& network, const Examples& examples, Guess guess) {
       result.model = std::move(draft.model);
     } catch (const Error& error) {
       result.error = error.what();
-      result.progress = draft.position;
+      result.progress = {draft.position, !draft.has_wrong_rank};
     }
     Solver solver(guess, examples);
     for (const auto& [a, b] : draft.equations) solver.learn(a, b);

@@ -33,7 +33,8 @@ fs::path find_params(const fs::path& symbol) {
         (stem == prefix || (stem.starts_with(prefix + "-") && to_number<uint64_t>(stem.substr(prefix.size() + 1)))))
       found.insert(entry.path().filename().string());
   }
-  require(found.size() <= 1, "several files could hold its weights: {}; choose one with {}", join(found), params_option);
+  require(found.size() <= 1, "several files could hold its weights: {}; choose one with {}", join(found),
+          params_option);
   return found.empty() ? fs::path() : symbol.parent_path() / *found.begin();
 }
 
@@ -72,11 +73,11 @@ bool has_shape(const MxnetOptions& options, const std::string& name) {
 std::vector<Entry> inference_heads(const Network& network, const MxnetOptions& options) {
   std::vector<bool> needs_label;
   for (const SymbolNode& node : network.symbol.nodes)
-    needs_label.push_back(
-        node.is_variable()
-            ? node.name.find("label") != std::string::npos && !network.params.contains(node.name) &&
-                  !has_shape(options, node.name)
-            : std::ranges::any_of(used_inputs(node), [&](Entry entry) -> bool { return needs_label[entry.node]; }));
+    needs_label.push_back(node.is_variable() ? node.name.find("label") != std::string::npos &&
+                                                   !network.params.contains(node.name) && !has_shape(options, node.name)
+                                             : std::ranges::any_of(used_inputs(node), [&](Entry entry) -> bool {
+                                                 return needs_label[entry.node];
+                                               }));
   std::vector<Entry> heads = network.symbol.heads;
   std::erase_if(heads, [&](Entry head) -> bool { return needs_label[head.node]; });
   return heads.empty() ? network.symbol.heads : heads;
@@ -104,8 +105,9 @@ void find_needed_nodes(Network& network) {
 
 /// Nothing in a symbol marks the inputs, but MXNet names weights after their role, and Gluon notes how they learn.
 bool looks_like_weight(const SymbolNode& variable) {
-  constexpr std::string_view roles[] = {"weight",       "bias",        "gamma",      "beta",     "moving_mean", "moving_var",
-                                        "running_mean", "running_var", "parameters", "quantize", "quantize_min", "quantize_max"};
+  constexpr std::string_view roles[] = {"weight",      "bias",       "gamma",        "beta",
+                                        "moving_mean", "moving_var", "running_mean", "running_var",
+                                        "parameters",  "quantize",   "quantize_min", "quantize_max"};
   const std::string& name = variable.name;
   if (name.find("state") != std::string::npos && !name.ends_with("weight") && !name.ends_with("bias")) return false;
   return variable.attributes.contains("__init__") ||
@@ -113,17 +115,18 @@ bool looks_like_weight(const SymbolNode& variable) {
          std::ranges::any_of(roles, [&](std::string_view role) { return name.ends_with(role); });
 }
 
-[[noreturn]] void refuse_missing(const std::vector<std::string>& missing, const Network& network, const fs::path& symbol,
-                                 const fs::path& params) {
+[[noreturn]] void refuse_missing(const std::vector<std::string>& missing, const Network& network,
+                                 const fs::path& symbol, const fs::path& params) {
   require(!params.empty(), "its weights are missing: no file {}-NNNN.params lies beside it; name one with {}",
           prefix_of(symbol), params_option);
   const std::string what = std::format("{} lacks the weight '{}'{}", params.string(), missing[0],
                                        missing.size() > 1 ? std::format(" and {} more", missing.size() - 1) : "");
   const auto is_stored = [&](const SymbolNode& node) { return network.params.contains(node.name); };
   if (network.params.empty() || std::ranges::any_of(network.symbol.nodes, is_stored)) throw Error(what);
-  fail("{}. None of its names, such as '{}', is in the symbol: it belongs to another network, or Gluon's "
-       "save_parameters wrote it, where a symbol needs the file that export writes",
-       what, network.params.begin()->first);
+  fail(
+      "{}. None of its names, such as '{}', is in the symbol: it belongs to another network, or Gluon's "
+      "save_parameters wrote it, where a symbol needs the file that export writes",
+      what, network.params.begin()->first);
 }
 
 /// Returns the names of the weights that the parameters lack.
@@ -152,8 +155,8 @@ std::vector<std::optional<Shape>> examples_of(const Network& network, const Mxne
   for (const size_t input : network.inputs) {
     const SymbolNode& node = network.symbol.nodes[input];
     names.push_back(node.name);
-    std::optional<Shape>& hint = examples.emplace_back(
-        in_context([&] { return to_string(node); }, [&] { return Attributes(node.attributes).find<Shape>("__shape__"); }));
+    std::optional<Shape>& hint = examples.emplace_back(in_context(
+        [&] { return to_string(node); }, [&] { return Attributes(node.attributes).find<Shape>("__shape__"); }));
     if (hint) std::ranges::replace(*hint, 0, -1);
   }
   for (const auto& [name, shape] : options.shapes) {

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "formats/mxnet/idioms.hpp"
 
 namespace qfuse::mxnet {
@@ -13,14 +15,19 @@ class Stack {
                     : mode_ == "gru" ? Shape{1, 0, 2}
                                      : Shape{0}),
         units_(b.get<int64_t>("state_size")),
+        projected_(b.get<int64_t>("projection_size", 0)),
+        width_(projected_ > 0 ? projected_ : units_),
         layers_(b.get<int64_t>("num_layers")),
         sides_(b.flag("bidirectional") ? 2 : 1),
         parameters_(flattened(b, b.input(1))) {
     const int64_t size = parameters_->type.shape[0].value();
-    require(units_ > 0 && layers_ > 0 && units_ <= size && layers_ <= size / units_ / units_,
+    require(units_ > 0 && layers_ > 0 && units_ <= size && layers_ <= size / units_ / width_,
             "{} parameters are too few for {} layers of {} units", size, layers_, units_);
     rows_ = std::ssize(gate_order_) * units_;
-    const int64_t others = sides_ * rows_ * (layers_ * (units_ + 2) + (layers_ - 1) * sides_ * units_);
+    require(projected_ == 0 || (projected_ > 0 && mode_ == "lstm"),
+            "the attribute projection_size={} is not supported here", projected_);
+    const int64_t others =
+        sides_ * (rows_ * (layers_ * (width_ + 2) + (layers_ - 1) * sides_ * width_) + layers_ * projected_ * units_);
     require(size > others && (size - others) % (sides_ * rows_) == 0, "{} parameters do not suit {} layers of {} units",
             size, layers_, units_);
     features_ = (size - others) / (sides_ * rows_);
@@ -32,15 +39,16 @@ class Stack {
     Value* x = b_.input();
     b_.expect_rank(x, 3);
     b_.expect(x->type.shape[2], features_, "the number of features");
-    const Dims output{x->type.shape[0], x->type.shape[1], sides_ * units_};
+    const Dims output{x->type.shape[0], x->type.shape[1], sides_ * width_};
     std::vector<Values> last_states(mode_ == "lstm" ? 2 : 1);
     Value* lengths = b_.flag("use_sequence_length") ? b_.cast(b_.input(2 + last_states.size()), DType::i32) : nullptr;
     for (int64_t layer = 0; layer < layers_; ++layer) {
-      Values inputs = weights_of_next_layer(layer == 0 ? features_ : sides_ * units_);
-      inputs.insert(inputs.begin(), x);
-      inputs.push_back(lengths);
-      for (size_t i = 0; i < last_states.size(); ++i) inputs.push_back(first_state(b_.input(2 + i), layer));
-      const Values outputs = emit_layer(std::move(inputs));
+      const Weights weights = weights_of_next_layer(layer == 0 ? features_ : sides_ * width_);
+      Values inputs{x, weights.for_data, weights.for_state, weights.biases, lengths};
+      for (size_t i = 0; i < last_states.size(); ++i) inputs.push_back(first_state(i, layer));
+      Values outputs = emit_layer(std::move(inputs));
+      if (weights.projection)
+        for (const int i : {0, 1}) outputs[i] = b_.emit("MatMul", {outputs[i], weights.projection});
       x = sides_ == 1 ? b_.squeeze(outputs[0], {1}) : b_.reshape(b_.transpose(outputs[0], {0, 2, 1, 3}), output);
       for (size_t i = 0; i < last_states.size(); ++i) last_states[i].push_back(outputs[1 + i]);
     }
@@ -51,32 +59,54 @@ class Stack {
   }
 
  private:
+  struct Weights {
+    Value* for_data;
+    Value* for_state;
+    Value* biases;
+    /// [sides, units, width], or null.
+    Value* projection = nullptr;
+  };
+
+  Value* take_matrix(int64_t& next, int64_t rows, int64_t columns) {
+    const int64_t first = std::exchange(next, next + rows * columns);
+    return b_.reshape(b_.slice(parameters_, 0, first, next), {rows, columns});
+  }
+
   /// [1, rows, width], with the gates in ONNX's order.
   Value* take(int64_t& next, int64_t width) {
-    Value* flat = b_.slice(parameters_, 0, next, next + rows_ * width);
-    next += rows_ * width;
-    Value* gates = b_.reshape(flat, {std::ssize(gate_order_), units_ * width});
+    Value* gates = take_matrix(next, std::ssize(gate_order_), units_ * width);
     return b_.reshape(b_.emit("Gather", {gates, b_.integers(gate_order_)}), {1, rows_, width});
   }
 
-  /// Those for the data, those for the state, and the biases.
-  Values weights_of_next_layer(int64_t features) {
+  Weights weights_of_next_layer(int64_t features) {
     Values for_data;
     Values for_state;
     Values biases;
+    Values projections;
     for (int64_t side = 0; side < sides_; ++side) {
       for_data.push_back(take(next_weight_, features));
-      for_state.push_back(take(next_weight_, units_));
+      for_state.push_back(take(next_weight_, width_));
+      if (projected_ > 0) projections.push_back(b_.unsqueeze(take_matrix(next_weight_, width_, units_), {0}));
       biases.push_back(take(next_bias_, 1));
       biases.push_back(take(next_bias_, 1));
     }
-    return {joined(b_, for_data, 0), joined(b_, for_state, 0), b_.reshape(joined(b_, biases, 0), {sides_, 2 * rows_})};
+    Weights weights{joined(b_, for_data, 0), joined(b_, for_state, 0),
+                    b_.reshape(joined(b_, biases, 0), {sides_, 2 * rows_})};
+    if (projections.empty()) return weights;
+    // ONNX has no projection. Its state stays whole, and whatever reads the state projects it first.
+    Value* projection = joined(b_, projections, 0);
+    weights.for_state = b_.emit("MatMul", {weights.for_state, projection});
+    weights.projection = b_.transpose(projection, {0, 2, 1});
+    return weights;
   }
 
   /// Null for zeros, which then suit any batch.
-  Value* first_state(Value* states, int64_t layer) {
+  Value* first_state(size_t index, int64_t layer) {
+    Value* states = b_.input(2 + index);
     const auto is_zero = [](double value) { return value == 0; };
     if (states->constant && std::ranges::all_of(states->constant.to_vector<double>(), is_zero)) return nullptr;
+    require(index > 0 || projected_ == 0,
+            "the attribute projection_size is supported only with a first state of zeros");
     b_.expect_rank(states, 3);
     const Dims& shape = states->type.shape;
     const Dim& batch = b_.input()->type.shape[1];
@@ -100,6 +130,9 @@ class Stack {
   std::string mode_;
   Shape gate_order_;
   int64_t units_;
+  int64_t projected_;
+  /// Of the output of one side.
+  int64_t width_;
   int64_t layers_;
   int64_t sides_;
   Value* parameters_;
@@ -111,7 +144,7 @@ class Stack {
 
 Values rnn(Builder& b) {
   b.ignore({"p", "lstm_state_clip_nan"});
-  for (const std::string_view name : {"projection_size", "lstm_state_clip_min", "lstm_state_clip_max"})
+  for (const std::string_view name : {"lstm_state_clip_min", "lstm_state_clip_max"})
     require(!b.find<double>(name), "the attribute {} is not supported", name);
   return Stack(b).run();
 }

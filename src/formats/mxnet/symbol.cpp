@@ -83,8 +83,9 @@ SymbolGraph graph_of(const Json& json, const SymbolGraph& outer, int depth) {
                     .numpy_shapes = graph_attribute(json, "is_np_shape", outer.numpy_shapes) != 0};
   std::vector<size_t> places;
   for (const Json& source : list_at(json, "nodes")) {
-    SymbolNode node = in_context([&] { return std::format("node {}", places.size()); },
-                                 [&] { return SymbolNode{.op = text_at(source, "op"), .name = text_at(source, "name")}; });
+    SymbolNode node =
+        in_context([&] { return std::format("node {}", places.size()); },
+                   [&] { return SymbolNode{.op = text_at(source, "op"), .name = text_at(source, "name")}; });
     in_context([&] { return to_string(node); },
                [&] {
                  node.attributes = attributes_of(source);
@@ -96,7 +97,8 @@ SymbolGraph graph_of(const Json& json, const SymbolGraph& outer, int depth) {
     places.push_back(graph.nodes.size());
     graph.nodes.push_back(std::move(node));
   }
-  graph.heads = in_context([] { return "the list of heads"; }, [&] { return entries_of(list_at(json, "heads"), places); });
+  graph.heads =
+      in_context([] { return "the list of heads"; }, [&] { return entries_of(list_at(json, "heads"), places); });
   require(!graph.heads.empty(), "the graph has no outputs");
   return graph;
 }
