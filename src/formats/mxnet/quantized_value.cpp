@@ -76,9 +76,11 @@ QuantizedValue QuantizedValue::read(Builder& b, size_t data, size_t bounds) {
     require(!reads_variable(b, data), "its input {} is {}, not quantized; a variable needs a __dtype__", data, dtype);
     return given;
   }
+  QuantizedValue value = of(b, nullptr, given.min, given.max, dtype == DType::u8);
   const double levels = full_scale(b, dtype, static_cast<bool>(given.real->constant));
   Value* step = b.emit("Div", {magnitude(b, given.min, given.max), b.scalar(levels, DType::f32)});
-  return of(b, b.emit("Mul", {b.cast(given.real, DType::f32), step}), given.min, given.max, dtype == DType::u8);
+  value.real = b.emit("Mul", {b.cast(given.real, DType::f32), step});
+  return value;
 }
 
 bool QuantizedValue::is_unsigned() const { return known(min) == 0.0F; }
