@@ -121,6 +121,7 @@ Values rnn(Builder& b) {
     Value* unshifted = b.emit("Sub", {b.cast(inputs[0], DType::f32), b.input(inputs.size() + 1)});
     inputs[0] = b.emit("Div", {unshifted, b.input(inputs.size())});
   }
+  b.ignore({"quantized"});
   b.mark_int8();
   return b.translate(SymbolNode{"RNN", b.node().name, b.take_unread(), {}, {}}, std::move(inputs));
 }
