@@ -14,6 +14,13 @@ constexpr int64_t bytes_per_thread = 32 << 10;
 
 }  // namespace
 
+void copy_rows(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride, int64_t rows,
+               int64_t bytes) {
+  with_row_copier(bytes, [=](const auto copy) {
+    for (int64_t row = 0; row < rows; ++row) copy(to + row * to_stride, from + row * from_stride);
+  });
+}
+
 StridedCopy::StridedCopy(const Layout& from, const Layout& to, int64_t element_size, int threads)
     : planes_({to, from}), columns_(planes_.take_innermost()), element_size_(element_size) {
   if (to.size() == 0) return;
@@ -44,9 +51,8 @@ void StridedCopy::copy_blocks(const T* from, T* to, Range blocks) const {
     const T* source = from + from_plane + row * from_row + column * from_column;
     T* target = to + to_plane + row * to_row + column * to_column;
     if (from_column == 1 && to_column == 1) {
-      with_row_copier(columns * element_size_, [=](const auto& copy) {
-        for (int64_t r = 0; r < rows; ++r) copy(target + r * to_row, source + r * from_row);
-      });
+      copy_rows(reinterpret_cast<const std::byte*>(source), from_row * element_size_,
+                reinterpret_cast<std::byte*>(target), to_row * element_size_, rows, columns * element_size_);
     } else if (from_column == 0 && to_column == 1 && columns >= 8) {
       for (int64_t r = 0; r < rows; ++r) std::fill_n(target + r * to_row, columns, T{source[r * from_row]});
     } else if (columns < 8) {

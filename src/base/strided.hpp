@@ -122,12 +122,17 @@ void with_row_copier(int64_t bytes, const Work& work) {
     });
   };
   if (bytes < 1 || bytes > 64) return work([bytes](void* to, const void* from) { std::memcpy(to, from, bytes); });
-  if (bytes >= 32) return in_two_moves.template operator()<32>();
+  if (bytes > 32) return in_two_moves.template operator()<32>();
   if (bytes >= 16) return in_two_moves.template operator()<16>();
   if (bytes >= 8) return in_two_moves.template operator()<8>();
-  if (bytes >= 4) return in_two_moves.template operator()<4>();
+  if (bytes > 4) return in_two_moves.template operator()<4>();
+  if (bytes == 4) return work([](void* to, const void* from) { std::memcpy(to, from, 4); });
   bytes >= 2 ? in_two_moves.template operator()<2>() : in_two_moves.template operator()<1>();
 }
+
+/// The strides count bytes.
+void copy_rows(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride, int64_t rows,
+               int64_t bytes);
 
 /// Copies the elements that `from` picks out of `source` to where `to` puts them in `destination`, on the threads of
 /// the caller's budget.

@@ -1,6 +1,7 @@
 #include <set>
 #include <utility>
 
+#include "base/strided.hpp"
 #include "base/thread_budget.hpp"
 #include "ops/checks.hpp"
 #include "ops/internal.hpp"
@@ -44,6 +45,54 @@ std::optional<Shape> shared_shape(const Layout& a, const Layout& b) {
     shape.insert(shape.begin(), block / std::exchange(inner, block));
   }
   return shape;
+}
+
+/// One part of a concat, as rows of bytes.
+struct PartRows {
+  int64_t buffer;
+  int64_t from;
+  int64_t from_stride;
+  int64_t to;
+  int64_t to_stride;
+  int64_t bytes;
+};
+
+/// A concat along an inner axis that fills a few rows from all parts at a time, so that it passes over its output only
+/// once. Empty unless there are many rows, and each part's are dense on both sides.
+std::function<void(const Frame&)> join_rows(const Placed& whole, int64_t axis, std::span<const Placed> from,
+                                            std::span<const Placed> to, int thread_limit) {
+  constexpr int64_t block_bytes = 16 << 10;
+  constexpr int64_t bytes_per_thread = 64 << 10;
+  const AxisOrder order = whole.layout.order();
+  const Shape shape = whole.layout.transposed(order).shape;
+  const int64_t rows = element_count(std::span(shape).first(std::ranges::find(order, axis) - order.begin()));
+  if (from.empty() || rows < tasks_for(thread_limit) * 4) return {};
+  const int64_t size = size_of(whole.dtype);
+  const auto as_rows = [&](const Layout& layout) {
+    const std::optional<Layout> matrix = layout.transposed(order).reshaped({rows, layout.size() / rows});
+    return matrix && (matrix->shape[1] == 1 || matrix->strides[1] == 1) ? matrix : std::nullopt;
+  };
+  std::vector<PartRows> parts;
+  int64_t row_bytes = 0;
+  for (size_t i = 0; i < from.size(); ++i) {
+    const std::optional<Layout> source = as_rows(from[i].layout);
+    const std::optional<Layout> target = as_rows(to[i].layout);
+    if (!source || !target) return {};
+    parts.push_back({from[i].buffer, source->offset * size, source->strides[0] * size, target->offset * size,
+                     target->strides[0] * size, source->shape[1] * size});
+    row_bytes += parts.back().bytes;
+  }
+  const int64_t block = ceil_div(block_bytes, row_bytes);
+  const int threads = threads_for(rows * row_bytes, bytes_per_thread, thread_limit);
+  return [=, buffer = whole.buffer](const Frame& frame) {
+    parallel_ranges(rows, threads, [&](Range share) {
+      for (int64_t first = share.begin; first < share.end; first += block)
+        for (const PartRows& part : parts)
+          copy_rows(frame.buffers[part.buffer] + part.from + first * part.from_stride, part.from_stride,
+                    frame.buffers[buffer] + part.to + first * part.to_stride, part.to_stride,
+                    std::min(block, share.end - first), part.bytes);
+    });
+  };
 }
 
 }  // namespace
@@ -99,7 +148,12 @@ bool concat(Planner& planner, const Node& node) {
   }
   StepInfo info = planner.describe(node, "concat", from.empty() ? "in place" : "strided copy");
   if (any_in_place) info.fusions.emplace_back(fusion::concat_in_place);
-  planner.add_copy(info, from, to);
+  if (const auto join = join_rows(whole, axis, from, to, planner.threads())) {
+    from.push_back(whole);
+    planner.add_step({info, join}, from);
+  } else {
+    planner.add_copy(info, from, to);
+  }
   return true;
 }
 
