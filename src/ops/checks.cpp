@@ -60,8 +60,8 @@ void require_one_element(const Type& type, std::string_view role) {
   require(!never_equal(product(type.shape), 1), "{} must have one element, but is {}", role, type);
 }
 
-void require_per_channel(const Operands& in, int64_t index, const Dim& channels, std::string_view role) {
-  const Type& type = of_dtype(in, index, DType::f32);
+void require_per_channel(const Operands& in, int64_t index, const Dim& channels, std::string_view role, DType dtype) {
+  const Type& type = of_dtype(in, index, dtype);
   require(type.rank() == 1 && !never_equal(type.shape[0], channels),
           "{} must have one element for each of {} channels, but is {}", role, channels, type);
 }

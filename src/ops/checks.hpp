@@ -22,8 +22,9 @@ void require_one_of(std::string_view attribute, std::string_view value, std::ini
 void require_shape(const Type& type, const Dims& shape, std::string_view role);
 void require_same_elements(const Type& a, const Type& b);
 void require_one_element(const Type& type, std::string_view role);
-/// A float32 list with one element for each channel, such as a bias.
-void require_per_channel(const Operands& in, int64_t index, const Dim& channels, std::string_view role);
+/// A list with one element for each channel, such as a bias.
+void require_per_channel(const Operands& in, int64_t index, const Dim& channels, std::string_view role,
+                         DType dtype = DType::f32);
 /// `part` must broadcast to `whole` without making it larger.
 void require_broadcasts_to(const Type& part, const Dims& whole, std::string_view role);
 

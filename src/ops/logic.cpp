@@ -10,8 +10,7 @@ namespace {
 
 template <class Predicate>
 void test_floats(Tensors in, Tensors out, const Predicate& predicate) {
-  if (in[0].dtype() == DType::f32) return map_elements<bool, float>(out[0], predicate, in[0]);
-  map_elements<bool, double>(out[0], predicate, in[0]);
+  with_float_type(in[0].dtype(), [&]<class T>(T) { map_elements<bool, T>(out[0], predicate, in[0]); });
 }
 
 }  // namespace

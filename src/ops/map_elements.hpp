@@ -28,11 +28,15 @@ void map_elements(const Tensor& output, const Function& function, const std::sam
   detail::map_runs(output, {&inputs...}, run, &function);
 }
 
+template <class Work>
+void with_float_type(DType dtype, const Work& work) {
+  dtype == DType::f32 ? work(float{}) : work(double{});
+}
+
 /// Maps an operator's first input, of float32 or float64, to its output.
 template <class Function>
 void map_floats(Tensors in, Tensors out, const Function& function) {
-  if (in[0].dtype() == DType::f32) return map_elements<float, float>(out[0], function, in[0]);
-  map_elements<double, double>(out[0], function, in[0]);
+  with_float_type(in[0].dtype(), [&]<class T>(T) { map_elements<T, T>(out[0], function, in[0]); });
 }
 
 template <class Work>

@@ -19,6 +19,7 @@ Sizes batch_axes(const Sizes& sizes) {
 }
 
 /// Multiplies stacks of matrices, whose leading axes broadcast.
+template <class T>
 void multiply(const Tensor& a, const Tensor& b, const Tensor& output) {
   if (output.size() == 0) return;
   const int64_t rows = a.shape()[a.rank() - 2];
@@ -30,9 +31,9 @@ void multiply(const Tensor& a, const Tensor& b, const Tensor& output) {
   };
   std::vector<double> sums(columns);
   StridedLoop<3>({Layout::dense(batch), matrices(a), matrices(b)}).for_each([&](const auto& matrix) {
-    float* result = output.elements<float>().data() + matrix[0] * rows * columns;
-    const float* left = a.elements<float>().data() + matrix[1] * rows * depth;
-    const float* right = b.elements<float>().data() + matrix[2] * depth * columns;
+    T* result = output.elements<T>().data() + matrix[0] * rows * columns;
+    const T* left = a.elements<T>().data() + matrix[1] * rows * depth;
+    const T* right = b.elements<T>().data() + matrix[2] * depth * columns;
     for (int64_t row = 0; row < rows; ++row) {
       std::ranges::fill(sums, 0);
       for (int64_t k = 0; k < depth; ++k)
@@ -50,8 +51,8 @@ Tensor transposed_if(int64_t flag, const Tensor& matrix) {
 }  // namespace
 
 Type MatMul::infer(const Operands& in) const {
-  const Type& a = of_dtype(in, 0, DType::f32);
-  const Type& b = of_dtype(in, 1, DType::f32);
+  const Type& a = floats(in, 0);
+  const Type& b = of_dtype(in, 1, a.dtype);
   require(a.rank() > 0 && b.rank() > 0, "cannot multiply {} by {}: one is a scalar", a, b);
   require_same_depth(a.shape.back(), b.shape[std::max<int64_t>(0, b.rank() - 2)], in);
   Dims shape = broadcast(batch_axes(a.shape), batch_axes(b.shape));
@@ -65,17 +66,19 @@ Dim MatMul::multiply_adds(const Operands& in, const Type& output) const {
 }
 
 void MatMul::evaluate(Tensors in, Tensors out) const {
-  multiply(in[0].rank() == 1 ? in[0].reshaped({1, in[0].size()}) : in[0],
-           in[1].rank() == 1 ? in[1].reshaped({in[1].size(), 1}) : in[1], out[0]);
+  with_float_type(out[0].dtype(), [&]<class T>(T) {
+    multiply<T>(in[0].rank() == 1 ? in[0].reshaped({1, in[0].size()}) : in[0],
+                in[1].rank() == 1 ? in[1].reshaped({in[1].size(), 1}) : in[1], out[0]);
+  });
 }
 
 Type Gemm::infer(const Operands& in) const {
-  const Type& a = of_dtype(in, 0, DType::f32);
-  const Type& b = of_dtype(in, 1, DType::f32);
+  const Type& a = floats(in, 0);
+  const Type& b = of_dtype(in, 1, a.dtype);
   require(a.rank() == 2 && b.rank() == 2, "the inputs must be matrices, but are {} and {}", a, b);
   require_same_depth(a.shape[transA ? 0 : 1], b.shape[transB ? 1 : 0], in);
   Dims shape{a.shape[transA ? 1 : 0], b.shape[transB ? 0 : 1]};
-  if (in.has(2)) require_broadcasts_to(of_dtype(in, 2, DType::f32), shape, "the bias");
+  if (in.has(2)) require_broadcasts_to(of_dtype(in, 2, a.dtype), shape, "the bias");
   return a.with_shape(std::move(shape));
 }
 
@@ -84,9 +87,11 @@ Dim Gemm::multiply_adds(const Operands& in, const Type& output) const {
 }
 
 void Gemm::evaluate(Tensors in, Tensors out) const {
-  multiply(transposed_if(transA, in[0]), transposed_if(transB, in[1]), out[0]);
-  const Tensor bias = in.size() > 2 && in[2] && beta != 0 ? in[2] : Tensor::scalar(0.0F);
-  map_elements<float, float, float>(out[0], [&](float sum, float c) { return alpha * sum + beta * c; }, out[0], bias);
+  with_float_type(out[0].dtype(), [&]<class T>(T zero) {
+    multiply<T>(transposed_if(transA, in[0]), transposed_if(transB, in[1]), out[0]);
+    const Tensor bias = is_given(in, 2) && beta != 0 ? in[2] : Tensor::scalar(zero);
+    map_elements<T, T, T>(out[0], [&](T sum, T c) { return alpha * sum + beta * c; }, out[0], bias);
+  });
 }
 
 }  // namespace qfuse::ops

@@ -56,8 +56,9 @@ void standardize(const Tensor& input, float epsilon, const Tensor& output, const
 }
 
 void scale_and_shift(const Tensor& input, const Tensor& scales, const Tensor& biases, const Tensor& output) {
-  map_elements<float, float, float, float>(
-      output, [](float x, float scale, float bias) { return x * scale + bias; }, input, scales, biases);
+  with_float_type(output.dtype(), [&]<class T>(T) {
+    map_elements<T, T, T, T>(output, [](T x, T scale, T bias) { return x * scale + bias; }, input, scales, biases);
+  });
 }
 
 const Type& with_scale_and_bias(const Operands& in) {
@@ -78,21 +79,23 @@ void log_softmax(std::vector<double>& line) {
 }  // namespace
 
 Type BatchNormalization::infer(const Operands& in) const {
-  const Type& data = with_channels(in);
+  const Type& data = in[0].dtype == DType::f64 && in[0].rank() >= 2 ? in[0] : with_channels(in);
   // Where the channels are dynamic, the parameters must still agree with each other: passes fold them at load.
   const Dim channels = data.shape[1].is_constant() ? data.shape[1] : product(in[1].shape);
   for (int64_t index = 1; const char* role : {"the scale", "the bias", "the mean", "the variance"})
-    require_per_channel(in, index++, channels, role);
+    require_per_channel(in, index++, channels, role, data.dtype);
   return data;
 }
 
 void BatchNormalization::evaluate(Tensors in, Tensors out) const {
   const auto per_channel = [&](const Tensor& list) { return along_axis(list, in[0], 1); };
-  const Tensor factor(DType::f32, in[1].shape());
-  map_elements<float, float, float>(
-      factor, [&](float scale, float variance) { return scale / std::sqrt(variance + epsilon); }, in[1], in[4]);
-  const Tensor centred(DType::f32, in[0].shape());
-  map_elements<float, float, float>(centred, std::minus{}, in[0], per_channel(in[3]));
+  const Tensor factor(in[0].dtype(), in[1].shape());
+  const Tensor centred(in[0].dtype(), in[0].shape());
+  with_float_type(in[0].dtype(), [&]<class T>(T) {
+    map_elements<T, T, T>(
+        factor, [&](T scale, T variance) { return scale / std::sqrt(variance + epsilon); }, in[1], in[4]);
+    map_elements<T, T, T>(centred, std::minus{}, in[0], per_channel(in[3]));
+  });
   scale_and_shift(centred, per_channel(factor), per_channel(in[2]), out[0]);
 }
 

@@ -148,6 +148,8 @@ def products():
         yield case("MatMul", X(*a), X(*b))
         yield case("MatMul", X(*a), W(*b))
     yield case("MatMul", X(3, 0), X(0, 5))
+    yield case("MatMul", X(2, 3, 4, dtype=np.float64), W(4, 5, dtype=np.float64))
+    yield case("Gemm", *(X(*shape, dtype=np.float64) for shape in [(3, 4), (4, 5), (5,)]), alpha=0.5)
     yield case("Gemm", X(3, 4), W(4, 5))
     yield case("Gemm", X(3, 4), W(5, 4), W(5), transB=1, opset=7)
     yield case("Gemm", X(4, 3), X(5, 4), X(3, 5), transA=1, transB=1, alpha=0.5, beta=-2.0)
@@ -158,6 +160,7 @@ def normalizations():
     parameters = (W(3), W(3), W(3), [0.5, 1.0, 2.0])
     yield case("BatchNormalization", X(2, 3, 4, 5), *parameters, spatial=1, momentum=0.8, opset=7)
     yield case("BatchNormalization", X(2, 3), *parameters, epsilon=0.1, training_mode=0)
+    yield case("BatchNormalization", X(2, 3, 4, dtype=np.float64), *np.arange(1.0, 13).reshape(4, 3))
     for op in ("Softmax", "LogSoftmax"):
         for opset in (11, 13):
             yield case(op, X(2, 3, 4), opset=opset)
@@ -591,7 +594,7 @@ ALLOWED_REFUSALS = re.compile(
     r"element type \w+ is not supported|float16 is not supported|quantizing (to )?u?int16|blocked quantization"
     r"|only tensors are supported|optional output|training mode|(ndarray of|no type for) bfloat16"
     r"|\(Scatter\w+\): reduction must be .* not 'mean'|\(SpaceToDepth\): the mode 'CRD'"
-    r"|\((MatMul|LogSoftmax|Softmax|Gemm)\): float64 is not supported|\(Gemm\): the inputs must be matrices"
+    r"|\((LogSoftmax|Softmax)\): float64 is not supported|\(Gemm\): the inputs must be matrices"
 )
 
 # This case divides by taps that lie beyond the padding, which ONNX Runtime does not.
