@@ -118,7 +118,7 @@ void add_image_options(CLI::App& command, ImageOptions& options) {
 void add_quantize(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, Command::quantize, "quantize", "Make a checked INT8 model");
   add_repeatable(command, "--calib", arguments.data.paths,
-                 "Samples to calibrate on: images, .npy, .npz, or folders of them")
+                 "Samples to calibrate on: images, .npy, .npz, .rec, or folders of them")
       ->type_name("DATA");
   command.add_option("-o", arguments.output, "The file to write; required")->type_name("OUT.onnx");
   add_repeatable(command, "--validate", arguments.validation, "Samples to check on, instead of holding some back")
@@ -146,7 +146,7 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
 
 void add_run(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, Command::run, "run", "Run a model on images or arrays");
-  command.add_option("INPUT", arguments.data.paths, "Images, .npy, .npz, or folders of them")
+  command.add_option("INPUT", arguments.data.paths, "Images, .npy, .npz, .rec, or folders of them")
       ->required()
       ->type_name("");
   command.add_option("-o", arguments.output, "Save the outputs")->type_name("OUT.npz");
@@ -177,7 +177,7 @@ void add_eval(CLI::App& app, Arguments& arguments) {
       ->needs("OTHER")
       ->type_name("FILE");
   add_repeatable(command, "--data", arguments.data.paths,
-                 "Images, .npy, .npz, or folders of them; subfolders are classes")
+                 "Images, .npy, .npz, .rec, or folders of them; subfolders are classes")
       ->required()
       ->type_name("DATA");
   command.add_option("--labels", arguments.eval.labels, "A list with a file and its class on each line")
