@@ -66,6 +66,15 @@ Model load_with_first_fit(const std::filesystem::path& path, LoadOptions options
   throw Error(first_refusal);
 }
 
+std::optional<Model> load_if_flat(const std::filesystem::path& path, const LoadOptions& options) try {
+  const Model model = Model::load(path, options);
+  for (size_t input = 0; input < model.inputs().size(); ++input)
+    if (!model.flattens(input)) return std::nullopt;
+  return model;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
 bool takes_example(const std::filesystem::path& path, const LoadOptions& options) {
   return options.shapes.empty() && is_mxnet_symbol(path);
 }
@@ -74,6 +83,8 @@ bool takes_example(const std::filesystem::path& path, const LoadOptions& options
 
 Model load_for(const std::filesystem::path& path, const LoadOptions& options, const NamedShapes& arrays) {
   if (arrays.empty() || !takes_example(path, options)) return Model::load(path, options);
+  // A sample doesn't show whether it has a batch axis, and so must not narrow an input that takes any rank.
+  if (std::optional<Model> model = load_if_flat(path, options)) return *std::move(model);
   return load_with_first_fit(path, options, examples_from_arrays(arrays));
 }
 

@@ -72,6 +72,11 @@ def test_a_flattened_input_takes_any_rank(project, save):
             assert sum(step.macs for step in model.plan(batch)) == 30 * (768 * 32 + 32 * 8)
         with pytest.raises(qfuse.Error, match=r"30, 3, 16, 15"):
             model.run(project.stack[..., 1:])
+    # Each sample's one channel looks like a batch axis.
+    grey = project.stack.reshape(30, 1, 48, 16)
+    assert (
+        decibels(*qfuse.quantize(project / "net-symbol.json", grey, tolerance=np.inf).run(grey).values(), expected) > 20
+    )
 
 
 def test_shapes_are_asked_for(project, save):
