@@ -61,7 +61,7 @@ def draw(
 
 
 def output_power(node: Node, nodes: list[Node], powers: list[float]) -> float:
-    inputs = [powers[entry[0]] for entry in node["inputs"]]
+    inputs: list[float] = [powers[entry[0]] for entry in node["inputs"]]
     attributes = node.get("attrs", {})
     if is_layer(node) or "Norm" in node["op"] or not inputs:
         added = inputs[-1] if attributes.get("with_sum") == "true" else 0.0

@@ -10,8 +10,8 @@ def detections(*leading, seed=0, count=60):
     """Rows of class, score and corners. Many boxes overlap and many scores tie; some boxes are inside out."""
     random = np.random.default_rng(seed)
     shape = (*leading, count)
-    low = random.uniform(-0.1, 0.4, (*shape, 2))
-    high = low + random.uniform(-0.1, 0.7, (*shape, 2))
+    low = random.uniform(-0.1, 0.2, (*shape, 2))
+    high = low + random.uniform(0.4, 0.7, (*shape, 2)) * random.choice([1, -1], (*shape, 2), p=[0.9, 0.1])
     return np.float32(
         np.concatenate([random.integers(-1, 3, (*shape, 1)), random.integers(-2, 16, (*shape, 1)) / 16, low, high], -1)
     )
@@ -37,6 +37,12 @@ def detections(*leading, seed=0, count=60):
 def test_box_nms(mxnet, attributes):
     net = mxnet.checkpoint(f"sym.contrib.box_nms(x, {attributes})", x=("N", 60, 6))
     net.check({"x": detections(2)}, {"x": detections(3, seed=1)}, at_least=120)
+
+
+def test_the_boxes_give_suppression_work(mxnet):
+    rows = detections(2)
+    (kept,) = mxnet.checkpoint("sym.contrib.box_nms(x)", x=rows).run({"x": rows})
+    assert 0.2 < (kept[..., 1] > 0).sum() / (rows[..., 1] > 0).sum() < 0.7
 
 
 def test_box_nms_passes_over_scores_that_are_not_numbers(mxnet):

@@ -40,7 +40,10 @@ EXAMPLES = {
     ),
     "add_n": ("[sym.add_n(x, y, x * y), sym.add_n(x)]", {"x": ("N", 3), "y": ("N", 3)}),
     "broadcast": (
-        "[getattr(sym, 'broadcast_' + op)(abs(x), y) for op in 'add sub mul div mod power maximum minimum hypot'.split()]",
+        """
+        ops = 'add sub mul div mod power maximum minimum hypot'.split()
+        [getattr(sym, 'broadcast_' + op)(abs(x), y) for op in ops]
+        """,
         {"x": IMAGE, "y": (4, 1, 1)},
     ),
     "scalars": (
@@ -249,10 +252,14 @@ EXAMPLES = {
 
 NUMPY_EXAMPLES = {
     "arithmetic": "[x + y, x - y, 2 - x, x * y, x / y, 2 / x, x % y, sym.np.abs(x) ** y, sym.np.maximum(x, y), -x]",
-    "promotion": "i = (x * 9).astype('int32')\n[i * y, i / 2, i / (i * i + 1), i > 1.5, i < 1.5, (x > 0) * y, i.mean()]",
+    "promotion": """
+        i = (x * 9).astype('int32')
+        [i * y, i / 2, i / (i * i + 1), i > 1.5, i < 1.5, (x > 0) * y, i.mean()]
+        """,
     "truth": """
         root = sym.np.sqrt(x)
-        tests = [sym.np.isnan(root), sym.np.isinf(1 / sym.np.around(x)), sym.np.isfinite(root), sym.np.logical_not(x > 0)]
+        tests = [sym.np.isnan(root), sym.np.isinf(1 / sym.np.around(x)), sym.np.isfinite(root)]
+        tests += [sym.np.logical_not(x > 0)]
         tests + [x > y, x <= 0.5, sym.np.all(x > -1, axis=1), sym.np.any(x > 1, axis=(0, 2)), (x > 0).sum()]
         """,
     "where": "[sym.np.where(x > 0, *choices) for choices in [(x, y), (2, y), (y, 2), (1, 3)]]",
@@ -260,7 +267,8 @@ NUMPY_EXAMPLES = {
         ways = [{}, {'axis': 1}, {'axis': (0, -1), 'keepdims': True}]
         [getattr(sym.np, op)(x, **way) for op in 'sum mean max min prod var std'.split() for way in ways]
         """,
-    "places": "[sym.np.argmax(x), sym.np.argmin(x, 1), sym.np.argsort(x), sym.np.var(x, 1, ddof=1), sym.np.cumsum(x, 1)]",
+    "places": "[sym.np.argmax(x), sym.np.argmin(x, 1), sym.np.argsort(x)]",
+    "sums": "[sym.np.var(x, 1, ddof=1), sym.np.cumsum(x, 1)]",
     "shapes": """[x.reshape(-1, 2), x.T, sym.np.moveaxis(x, (0, 1), (-1, 0)), sym.np.flip(x), sym.np.flip(x, 2), \
         sym.np.squeeze(y, 0), sym.np.broadcast_to(y, (2, 3, 4)), sym.np.stack([x, -x], -1), x[1], x[1:], \
         *sym.np.split(x, [1, 3], -1), sym.np.tril(x, 1)]""",
