@@ -1,4 +1,4 @@
-"""Single fused and quantized nodes, written by hand: those of MXNet 2, and those whose integers are inputs or outputs."""
+"""Single fused and quantized nodes, written by hand: those of MXNet 2, and those that take or give integers."""
 
 import json
 from dataclasses import dataclass, field
@@ -236,6 +236,20 @@ def test_a_lone_pair_rounds_as_its_version_did(run, version, levels):
     y = s.node("_contrib_quantize", data, s.stored(np.float32([0])), s.node("max", data)[0])
     expected = np.clip(np.round(x / x.max() * levels), 0, 255) * x.max() / levels
     np.testing.assert_allclose(run(s, s.dequantized(y))[0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("computed", [False, True])
+def test_float_readers_of_a_quantized_value_get_it_whole(run, computed):
+    s, x, w = Symbol(), normal(16, 32), normal(8, 32)
+    data = s.node("_mul_scalar", s.input(x / 2), scalar=2)[0] if computed else s.input(x)
+    narrow = s.node("_contrib_quantize_v2", data, min_calib_range=-1, max_calib_range=1)
+    y = s.node("_contrib_quantized_fully_connected", *operands(narrow, s.stored_int8(w)), num_hidden=8, no_bias=True)
+    wide = s.node("_contrib_quantize_v2", s.node("_mul_scalar", data, scalar=4)[0], **calibrated(4 * x))
+    z = s.node("_contrib_quantized_fully_connected", *operands(wide, s.stored_int8(w)), num_hidden=8, no_bias=True)
+    clipped, whole, negated, same, _ = run(s, s.dequantized(y), s.dequantized(z), s.node("negative", data)[0], data)
+    assert_near(clipped, np.clip(x, -1, 1) @ w.T, True)
+    assert_near(whole, 4 * x @ w.T, True)
+    np.testing.assert_array_equal([-negated, same], [x, x])
 
 
 def test_a_range_that_six_decimals_lost_is_found_again(run):
