@@ -126,13 +126,21 @@ auto with_dot(Isa isa, const Work& work) {
   return has_vnni(isa) ? work(VnniDot{}) : work(PairedDot{});
 }
 
-#else
+template <class Work>
+auto with_word_dot(Isa isa, const Work& work) {
+  return has_vnni(isa) ? work(VnniWordDot{}) : work(WordDot{});
+}
 
-using VnniWordDot = WordDot;
+#else
 
 template <class Work>
 auto with_dot(Isa /*isa*/, const Work& work) {
   return work(PortableDot{});
+}
+
+template <class Work>
+auto with_word_dot(Isa /*isa*/, const Work& work) {
+  return work(WordDot{});
 }
 
 #endif

@@ -190,7 +190,9 @@ GemmKernel describe_gemm(Isa isa) {
   return with_dot(isa, []<class Dot>(Dot) { return describe<Dot>(); });
 }
 
-GemmKernel describe_word_gemm(Isa isa) { return has_vnni(isa) ? describe<VnniWordDot>() : describe<WordDot>(); }
+GemmKernel describe_word_gemm(Isa isa) {
+  return with_word_dot(isa, []<class Dot>(Dot) { return describe<Dot>(); });
+}
 
 GemmKernel describe_float_gemm(bool few_rows) {
   return few_rows ? describe<FloatDot<true>>() : describe<FloatDot<false>>();

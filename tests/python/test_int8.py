@@ -389,17 +389,51 @@ def test_odd_uses_of_a_layer_s_result(use):
     assert [step.dtype for step in steps if "layer" in step.nodes] == ["int8"]
 
 
-@pytest.mark.parametrize("name", ["mobilenet_v1_0.5_128_quant", "mobilenet_v2_1.0_224_int8_per_tensor"])
+REAL_MODELS = ["mobilenet_v1_0.5_128_quant", "mobilenet_v2_1.0_224_int8_per_tensor"]
+
+
+def photos(shared_data, source):
+    (port,) = qfuse.load(source).inputs
+    for photo in sorted((shared_data / "imagenet" / "calib").iterdir())[:3]:
+        yield {port.name: np.asarray(Image.open(photo).convert("RGB").resize(port.shape[1:3]))[None]}
+
+
+@pytest.mark.parametrize("name", REAL_MODELS)
 def test_real_int8_models(shared_data, name):
     proto = onnx.load(shared_data / "onnx" / f"{name}.onnx")
     # The scores are so coarse that one level hides or swamps all else, so the logits are compared.
     (logits,) = next(node.input for node in proto.graph.node if node.op_type == "Softmax")
     proto.graph.output.append(onnx.helper.make_empty_tensor_value_info(logits))
     source = proto.SerializeToString()
-    models = [qfuse.load(source, disable=disable) for disable in ((), "all")]
-    (port,) = models[0].inputs
-    for photo in sorted((shared_data / "imagenet" / "calib").iterdir())[:3]:
-        feeds = {port.name: np.asarray(Image.open(photo).convert("RGB").resize(port.shape[1:3]))[None]}
-        expected = run_onnxruntime(source, feeds)[logits]
-        for model in models:
-            assert decibels(model.run(feeds)[logits], expected) >= 25
+    cases = [(feeds, run_onnxruntime(source, feeds)[logits]) for feeds in photos(shared_data, source)]
+    for disable in ((), "all"):
+        model = qfuse.load(source, disable=disable)
+        # One early byte that a tie tips can cost a photo several decibels. The next test leaves no room for that.
+        assert np.median([decibels(model.run(feeds)[logits], expected) for feeds, expected in cases]) >= 25
+
+
+@pytest.mark.parametrize("name", REAL_MODELS)
+def test_each_layer_of_a_real_model_rounds_alike_from_the_same_bytes(shared_data, name):
+    proto = onnx.load(shared_data / "onnx" / f"{name}.onnx")
+    graph = proto.graph
+    rounded = [node.output[0] for node in graph.node if node.op_type == "QuantizeLinear"]
+    del graph.output[:]
+    graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, rounded))
+    source = proto.SerializeToString()
+    cases = [(feeds, run_onnxruntime(source, feeds)) for feeds in photos(shared_data, source)]
+
+    for node in graph.node:
+        node.input[:] = [f"given {value}" if value in rounded else value for value in node.input]
+    for value, levels in cases[0][1].items():
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(levels.dtype)
+        graph.input.append(onnx.helper.make_tensor_value_info(f"given {value}", dtype, levels.shape))
+    for disable in ((), "all"):
+        model = qfuse.load(proto.SerializeToString(), disable=disable)
+        for feeds, expected in cases:
+            given = {f"given {value}": levels for value, levels in expected.items()}
+            actual = model.run(feeds | given)
+            for value, levels in expected.items():
+                errors = np.abs(actual[value].astype(int) - levels)
+                assert errors.max() <= 1, value
+                # A mean of 16 bytes under their own scale is a tie once in 16 times.
+                assert np.mean(errors) <= (1 / 16 if "AvgPool" in value else 1 / 500), value
