@@ -67,7 +67,7 @@ Model load_with_first_fit(const std::filesystem::path& path, LoadOptions options
 }
 
 std::optional<Model> load_if_flat(const std::filesystem::path& path, const LoadOptions& options) try {
-  const Model model = Model::load(path, options);
+  Model model = Model::load(path, options);
   for (size_t input = 0; input < model.inputs().size(); ++input)
     if (!model.flattens(input)) return std::nullopt;
   return model;

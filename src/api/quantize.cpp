@@ -45,12 +45,13 @@ void add_missing_batch_axes(SampleStream& stream, const Model& model) {
 void measure_speed(const Model& original, const Model& int8, Tensors sample, const Progress& progress,
                    QuantizeReport& report) {
   constexpr int64_t turns = 4;
+  constexpr int64_t most_runs_per_turn = 10;
   constexpr double seconds_per_turn = 0.04;
   const auto take_turn = [&](const Model& model, std::vector<double>& times) {
     const Stopwatch turn;
     model.run(sample);  // Brings its weights back into the caches.
-    do times.push_back(seconds_of([&] { model.run(sample); }));
-    while (turn.seconds() < seconds_per_turn);
+    for (int64_t run = 0; run < most_runs_per_turn && (run == 0 || turn.seconds() < seconds_per_turn); ++run)
+      times.push_back(seconds_of([&] { model.run(sample); }));
   };
   std::vector<double> float_times;
   std::vector<double> int8_times;
