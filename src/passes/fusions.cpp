@@ -26,6 +26,7 @@ std::span<const FusionInfo> fusions() {
       {fusion::int8_reshape, "Reshapes, transposes, slices and nearest resizes stay INT8"},
       {fusion::int8_pool, "Pooling stays INT8"},
       {fusion::int8_concat, "A concat stays INT8, with its inputs brought to one scale"},
+      {fusion::skip_pixels, "A convolution computes only the pixels that strided 1x1 convolutions read"},
       {fusion::reshape_view, "A reshape, transpose or slice moves no bytes unless it must"},
       {fusion::concat_in_place, "Producers write straight into a concat's output"},
   });

@@ -22,6 +22,7 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Pre
   chain_pointwise(rewriter);
   fold_rescaling(rewriter);
   fold_constants(rewriter, true);
+  if (switches.allows(fusion::skip_pixels)) skip_unread_pixels(graph);
   select_bf16(graph, precision, switches.allows(fusion::fold_casts));
   graph.verify();
   return rewriter.declined();

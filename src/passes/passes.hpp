@@ -44,6 +44,8 @@ void select_int8_products(Rewriter& rewriter);
 void chain_pointwise(Rewriter& rewriter);
 /// Folds the rescaling of an INT8 layer's sums back into it.
 void fold_rescaling(Rewriter& rewriter);
+/// Moves the stride of 1×1 convolutions into the layers before them.
+void skip_unread_pixels(Graph& graph);
 /// Makes float layers and matrix products read bf16, which their producers then write.
 void select_bf16(Graph& graph, const Precision& precision, bool fold_casts);
 
