@@ -64,7 +64,9 @@ class Placement {
   bool ends_int8_step(const Value* value) const {
     const Node* node = value->producer;
     if (node == nullptr || value->readers.size() != 1 || graph_.is_output(value)) return false;
-    return open_steps_.contains(node) || (as_activation(*node) && ends_int8_step(node->input(0)));
+    if (open_steps_.contains(node)) return true;
+    const std::optional<Affine> affine = as_affine(*node);
+    return affine ? ends_int8_step(affine->input) : as_activation(*node) && ends_int8_step(node->input(0));
   }
 
   /// Of an add that joins an INT8 step, one side stays in registers. This is the other.

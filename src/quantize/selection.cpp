@@ -105,7 +105,10 @@ Selection select_by_name(const Graph& prepared, const std::set<std::string>& nam
   for (Multiplication& layer : selection.layers)
     if (!names.contains(layer.node->name)) layer.why_float = "it was not asked for";
   for (const Node& node : prepared.nodes())
-    if (names.contains(node.name) && takes_bytes(node)) selection.others.insert(&node);
+    if (!names.contains(node.name))
+      selection.kept_float.insert(&node);
+    else if (takes_bytes(node))
+      selection.others.insert(&node);
   return selection;
 }
 
