@@ -89,7 +89,7 @@ std::optional<float> output_step(const Multiplication& layer, const Steps& steps
 }  // namespace
 
 Graph insert_qdq(const Graph& graph, const Selection& selection, std::span<const Rounding> roundings,
-                 const ScalableValues& scalable, const Calibration& calibration, Granularity granularity) {
+                 const ScalableValues& scalable, const Calibration& calibration, const Recipe& recipe) {
   Graph quantized = graph.clone();
   std::map<const Value*, std::vector<float>> divisors;
   std::map<const Node*, std::span<const float>> output_divisors;
@@ -113,11 +113,13 @@ Graph insert_qdq(const Graph& graph, const Selection& selection, std::span<const
   }
 
   const int threads = calibration.threads();
+  const LayerScales usual{recipe.granularity, recipe.weight_headroom};
   for (const Multiplication& layer : selection.layers) {
     Node& node = twin_of(quantized, layer.node);
     if (layer.is_int8_layer()) {
-      const LayerScales scales{granularity, step_of(steps, layer.data(), layer.node), output_step(layer, steps),
-                               divisors[layer.data()], output_divisors[layer.node]};
+      const LayerScales scales{
+          usual.granularity,         usual.headroom,         step_of(steps, layer.data(), layer.node),
+          output_step(layer, steps), divisors[layer.data()], output_divisors[layer.node]};
       const std::vector<float> bias =
           replace_weights(quantized, node, 1, FloatWeights::of(layer), scales, calibration.moments_of(layer), threads);
       if (layer.has_bias())
@@ -125,15 +127,14 @@ Graph insert_qdq(const Graph& graph, const Selection& selection, std::span<const
     } else if (layer.is_int8() && layer.kind == Multiplication::Kind::recurrent) {
       // Both directions share a gate's scale, since scales run along one axis.
       for (const size_t index : {1, 2})
-        replace_weights(quantized, node, index, {node.input(index)->constant, {1, 0, 2}}, {granularity}, nullptr,
-                        threads);
+        replace_weights(quantized, node, index, {node.input(index)->constant, {1, 0, 2}}, usual, nullptr, threads);
     }
   }
   for (const Node& node : graph.nodes())
     if (selection.others.contains(&node) && is_embedding(node))
       replace_weights(quantized, twin_of(quantized, &node), 0,
-                      {.values = node.input(0)->constant, .order = {0, 1}, .summed_in_pairs = false}, {granularity},
-                      nullptr, threads);
+                      {.values = node.input(0)->constant, .order = {0, 1}, .summed_in_pairs = false}, usual, nullptr,
+                      threads);
   quantized.verify();
   return quantized;
 }

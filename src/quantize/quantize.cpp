@@ -139,7 +139,7 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
   const auto [calibrated, for_check] = calibrate(calibration, prepared, std::move(samples), options);
   if (calibrated == 0) require_all_ranges(roundings, options.ranges);
 
-  Quantized result{insert_qdq(prepared, selection, roundings, scalable, calibration, options.granularity), {}, {}};
+  Quantized result{insert_qdq(prepared, selection, roundings, scalable, calibration, options), {}, {}};
   const int64_t checked = check(prepared, roundings, for_check, options, result);
   require(checked > 0 || (calibrated == 0 && !must_check),
           "no sample is left to check the result on: give at least two, or validation data");
@@ -154,13 +154,14 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
 
 Graph apply_ranges(const Graph& graph, const std::set<std::string>& int8_nodes, const NamedRanges& ranges) {
   check_ranges(graph, ranges);
-  const Recipe recipe{.calibration = Calibrator::none, .ranges = ranges};
+  // The other tool used all levels, and its user must lose no accuracy.
+  const Recipe recipe{.calibration = Calibrator::none, .ranges = ranges, .weight_headroom = false};
   const Graph prepared = prepare(graph);
   const Selection selection = select_by_name(prepared, int8_nodes);
   const std::vector<Rounding> roundings = place_roundings(prepared, selection, recipe);
   const ScalableValues none;
   return insert_qdq(prepared, selection, roundings, none,
-                    Calibration(prepared, selection.layers, roundings, none, recipe, 0), recipe.granularity);
+                    Calibration(prepared, selection.layers, roundings, none, recipe, 0), recipe);
 }
 
 }  // namespace qfuse
