@@ -14,8 +14,8 @@ VOLUME = ("N", 4, "T", "H", "W")
 VARIANTS = {
     IMAGE: [
         "Convolution(x, kernel=(3, 2), num_filter=6)",
-        "Convolution(x, kernel=(3, 3), num_filter=6, stride=(2, 1), pad=(1, 2), dilate=(1, 2), num_group=2, no_bias=True)",
-        "Convolution_v1(x, kernel=(3, 3), num_filter=4, num_group=4, pad=(1, 1))",
+        "Convolution(x, kernel=(3, 3), num_filter=6, stride=(2, 1), pad=(1, 2), dilate=(1, 2), num_group=2)",
+        "Convolution_v1(x, kernel=(3, 3), num_filter=4, num_group=4, pad=(1, 1), no_bias=True)",
         "Deconvolution(x, kernel=(4, 4), num_filter=6, stride=(2, 2), pad=(1, 1))",
         "Deconvolution(x, kernel=(3, 2), num_filter=6, stride=(3, 2), adj=(2, 1), num_group=2, no_bias=False)",
         "Deconvolution(x, kernel=(3, 3), num_filter=2, dilate=(2, 1), pad=(0, 1))",
@@ -142,7 +142,7 @@ def test_variant(mxnet, code, shape):
         ("sym.SoftmaxOutput(x)", "sym.SoftmaxOutput(x.flatten()).reshape_like(x)"),
         (
             "sym.Deconvolution(x, kernel=(4, 4), num_filter=2, stride=(2, 2), pad=(5, 5), target_shape=(11, 10))",
-            "sym.Deconvolution(x, kernel=(4, 4), num_filter=2, stride=(2, 2)).slice((0, 0, 2, 1), (None, None, 13, 11))",
+            "sym.Deconvolution(x, kernel=(4, 4), num_filter=2, stride=(2, 2)).slice((0, 0, 2, 1), (2, 2, 13, 11))",
         ),
     ],
 )

@@ -73,7 +73,8 @@ def test_names_of_outputs(mxnet):
     code = """
         parts = sym.split(x, num_outputs=2, axis=2, name="split")
         states = [sym.zeros((1, 0, 3)), sym.zeros((1, 0, 3))]
-        rnn = sym.RNN(parts[0], sym.var("w"), *states, mode="lstm", state_size=3, num_layers=1, state_outputs=True, name="rnn")
+        settings = dict(mode="lstm", state_size=3, num_layers=1, state_outputs=True)
+        rnn = sym.RNN(parts[0], sym.var("w"), *states, **settings, name="rnn")
         [parts[1], *rnn, sym.Dropout(x, name="drop")]
     """
     net = mxnet.checkpoint(code, x=("T", "N", 4))
@@ -157,7 +158,7 @@ def test_an_open_rank_needs_an_example(mxnet, code):
 
 
 def test_inputs_that_are_added_share_their_sizes(mxnet):
-    code = "sym.Convolution(data1, kernel=(1, 1), num_filter=3) + data0"
+    code = "sym.Convolution(data1, kernel=(3, 3), num_filter=3) + sym.Convolution(data0, kernel=(3, 3), num_filter=3)"
     model = mxnet.checkpoint(code, data0=("N", 3, "H", "W"), data1=("N", 2, "H", "W")).check(shapes=None)
     assert list(shapes_of(model).items()) == [
         ("data0", ("batch", 3, "height", "width")),

@@ -66,6 +66,13 @@ class Solver {
     b = current(b);
     if (a.is_constant()) std::swap(a, b);
     if (a == b || !a.has_formula()) return;
+    // What both sides add cancels: h - 2 = g - 2.
+    if (const std::vector<Symbol> left = symbols_in(a); left.size() == 1 && !b.is_constant()) {
+      const Dim added = a - Dim(left[0]);
+      a = a - added;
+      b = b - added;
+      if (!b.symbol()) return;
+    }
     if (a.symbol() && b.symbol()) {
       if (std::tie(a.symbol()->input, a.symbol()->axis) < std::tie(b.symbol()->input, b.symbol()->axis))
         std::swap(a, b);

@@ -72,6 +72,7 @@ bool has_shape(const MxnetOptions& options, const std::string& name) {
 /// Those that need no label, unless all do.
 std::vector<Entry> inference_heads(const Network& network, const MxnetOptions& options) {
   std::vector<bool> needs_label;
+  needs_label.reserve(network.symbol.nodes.size());
   for (const SymbolNode& node : network.symbol.nodes)
     needs_label.push_back(node.is_variable() ? node.name.find("label") != std::string::npos &&
                                                    !network.params.contains(node.name) && !has_shape(options, node.name)

@@ -21,7 +21,7 @@ using Translations = std::vector<Translation>;
 
 /// Lets a function with one output stand in a table.
 template <class Function>
-auto single(Function function) {
+auto single(const Function& function) {
   return [function](Builder& b) { return Values{function(b)}; };
 }
 
