@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import report
 from engines import Qfuse
-from gluon_networks import MOBILENET, RESNET, SHUFFLENET_V1, SHUFFLENET_V2, SQUEEZENET, GluonNetwork
+from gluon_networks import MOBILENET, RESNET, SHUFFLENET, SQUEEZENET, GluonNetwork
 from quantizers import QFUSE
 from turns import Contest
 
@@ -23,9 +23,9 @@ CONV_FUSION = ("conv-batch-norm", "conv-activation", "conv-add")
 BEHAVIOURS = (
     Behaviour("Convolution fusion", CONV_FUSION, RESNET, int8=False),
     Behaviour("Convolution fusion", CONV_FUSION, RESNET),
-    Behaviour("Reshape without a copy", ("reshape-view",), SHUFFLENET_V1),
+    Behaviour("Reshape without a copy", ("reshape-view",), SHUFFLENET),
     Behaviour("Concat", ("concat-in-place", "int8-concat"), SQUEEZENET),
-    Behaviour("INT8 reshape", ("int8-reshape",), SHUFFLENET_V2),
+    Behaviour("INT8 reshape", ("int8-reshape",), SHUFFLENET),
     Behaviour("Requantize folding", ("fold-requantize", "fold-dequantize"), MOBILENET),
 )
 
