@@ -36,9 +36,7 @@ inline std::vector<Value*> inputs_with(const Node& node, Value* first) {
 inline bool is_view(const Node& node) { return node.op.is_view(); }
 
 /// One that a kernel runs, on floats or on quantized values.
-inline bool is_max_pool(const Node& node) {
-  return node.op.is<ops::MaxPool>() && node.input(0)->type.rank() <= Target::max_image_rank;
-}
+inline bool is_max_pool(const Node& node) { return node.op.is<ops::MaxPool, ops::GlobalMaxPool>(); }
 
 inline bool only_converts(const Node& node) {
   const auto* pointwise = node.op.as<ops::Pointwise>();

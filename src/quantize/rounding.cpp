@@ -5,12 +5,12 @@
 #include <set>
 
 #include "ops/movement.hpp"
-#include "ops/pool.hpp"
+#include "passes/vocabulary.hpp"
 
 namespace qfuse {
 namespace {
 
-bool picks_elements(const Node* node) { return node && (node->op.is_view() || node->op.is<ops::MaxPool>()); }
+bool picks_elements(const Node* node) { return node && (node->op.is_view() || passes::is_max_pool(*node)); }
 
 class Placement {
  public:

@@ -29,7 +29,7 @@ bool takes_bytes(const Node& node) {
     return std::ranges::none_of(node.inputs, [](const Value* input) { return static_cast<bool>(input->constant); }) &&
            !is_function_of_one_value(node);
   if (node.op.is<BatchNormalization>()) return as_affine(node).has_value();
-  return node.op.is<Relu, MaxPool, AveragePool, GlobalAveragePool, Transpose>() || node.op.reshapes() ||
+  return node.op.is<Relu, MaxPool, GlobalMaxPool, AveragePool, GlobalAveragePool, Transpose>() || node.op.reshapes() ||
          is_embedding(node);
 }
 

@@ -1,6 +1,6 @@
 #include "kernels/pool.hpp"
 #include "ops/fused.hpp"
-#include "passes/passes.hpp"
+
 #include "runtime/lowering.hpp"
 
 namespace qfuse::lowerings {
@@ -22,22 +22,22 @@ WindowAxis whole_image(const Shape& input) {
 bool pool(Planner& planner, const Node& node) {
   const auto* maximum = node.op.as<ops::MaxPool>();
   const auto* average = node.op.as<ops::Average>();
-  if (maximum == nullptr && average == nullptr) return false;
+  if (!node.op.is<ops::MaxPool, ops::GlobalMaxPool, ops::Average>()) return false;
   const Type& type = node.input(0)->type;
   const bool has_kernel = type.dtype == DType::f32 || type.dtype == DType::bf16 || type.quantization;
-  if (maximum && (type.rank() > Target::max_image_rank || !has_kernel)) return false;
+  if (!average && !has_kernel) return false;
 
   const Shape input = planner.shape(node.input(0));
-  const std::vector<WindowAxis> axes = maximum         ? axes_of(*maximum, input)
-                                       : average->pool ? axes_of(*average->pool, input)
-                                                       : std::vector{whole_image(input)};
+  const std::vector<WindowAxis> axes = maximum                    ? axes_of(*maximum, input)
+                                       : average && average->pool ? axes_of(*average->pool, input)
+                                                                  : std::vector{whole_image(input)};
   const kernels::Pooling pooling{geometry_of(input[0], axes), input[1], type.dtype};
   const Isa isa = active_isa();
   kernels::Kernel kernel =
-      maximum ? kernels::plan_max_pool(pooling, isa, planner.threads())
-              : kernels::plan_average_pool(pooling, average->pool && average->pool->count_include_pad != 0,
-                                           type.quantization.value_or(Quantization{}), average->epilogue, isa,
-                                           planner.threads());
+      !average ? kernels::plan_max_pool(pooling, isa, planner.threads())
+               : kernels::plan_average_pool(pooling, average->pool && average->pool->count_include_pad != 0,
+                                            type.quantization.value_or(Quantization{}), average->epilogue, isa,
+                                            planner.threads());
 
   StepInfo info = planner.describe(node, ops::main_operator(node.op), std::format("pool:{}", isa));
   info.dtype = arithmetic_of(type.dtype);

@@ -38,7 +38,7 @@ std::vector<bool> find_channels_last_wishes(const Graph& graph) {
   const auto wants = [&](const Node& node) -> bool {
     if (const auto* layer = node.op.as<ops::Layer>()) return layer->conv.has_value();
     if (node.op.is<ops::Pointwise, ops::Concat, ops::DynamicQuantizeLinear>()) return wanted[node.output()->id];
-    return node.op.is<ops::Average, ops::MaxPool>();
+    return node.op.is<ops::Average, ops::MaxPool, ops::GlobalMaxPool>();
   };
   for (const Node& node : graph.nodes() | std::views::reverse)
     if (wants(node))

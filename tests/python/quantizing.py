@@ -37,7 +37,8 @@ def centred_decibels(actual, expected):
     """The signal-to-noise ratio of a list of arrays, with each one's mean removed from the signal."""
     expected = [np.asarray(array, np.float64) for array in expected]
     signal = sum(np.sum((array - array.mean()) ** 2) for array in expected)
-    return 10 * np.log10(signal / sum(np.sum((a - e) ** 2) for a, e in zip(actual, expected, strict=True)))
+    noise = sum(np.sum((a - e) ** 2) for a, e in zip(actual, expected, strict=True))
+    return 10 * np.log10(signal / noise) if noise else np.inf
 
 
 def outputs_of(model, samples):
