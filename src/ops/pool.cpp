@@ -56,12 +56,23 @@ void reduce_spatial_axes(const auto& reduction, Tensors in, Tensors out) {
   reduction.evaluate(std::array{in[0], Tensor::vector(AxisOrder(axes.begin() + 2, axes.end()))}, out);
 }
 
+Type globally_pooled(Type type) {
+  require(type.rank() >= 3, "the input must have batch, channels and spatial axes, but is {}", type);
+  for (Dim& size : std::span(type.shape).subspan(2)) {
+    require(size != 0, "the image is empty");
+    size = 1;
+  }
+  return type;
+}
+
+/// A maximum only picks elements, so it takes the narrow types too.
+Type compared_type(const Operands& in) {
+  return is_8_bit_integer(in[0].dtype) || in[0].dtype == DType::bf16 ? in[0] : of_dtype(in, 0, DType::f32);
+}
+
 }  // namespace
 
-Type MaxPool::infer(const Operands& in) const {
-  const bool is_narrow = is_8_bit_integer(in[0].dtype) || in[0].dtype == DType::bf16;
-  return pooled_type(is_narrow ? in[0] : of_dtype(in, 0, DType::f32), window, ceil_mode);
-}
+Type MaxPool::infer(const Operands& in) const { return pooled_type(compared_type(in), window, ceil_mode); }
 
 void MaxPool::evaluate(Tensors in, Tensors out) const {
   if (in[0].dtype() == DType::bf16)
@@ -98,17 +109,11 @@ void LpPool::evaluate(Tensors in, Tensors out) const {
   });
 }
 
-Type GlobalPool::infer(const Operands& in) const {
-  Type type = of_dtype(in, 0, DType::f32);
-  require(type.rank() >= 3, "the input must have batch, channels and spatial axes, but is {}", type);
-  for (Dim& size : std::span(type.shape).subspan(2)) {
-    require(size != 0, "the image is empty");
-    size = 1;
-  }
-  return type;
-}
+Type GlobalAveragePool::infer(const Operands& in) const { return globally_pooled(of_dtype(in, 0, DType::f32)); }
 
 void GlobalAveragePool::evaluate(Tensors in, Tensors out) const { reduce_spatial_axes(ReduceMean{}, in, out); }
+
+Type GlobalMaxPool::infer(const Operands& in) const { return globally_pooled(compared_type(in)); }
 
 void GlobalMaxPool::evaluate(Tensors in, Tensors out) const { reduce_spatial_axes(ReduceMax{}, in, out); }
 

@@ -52,17 +52,15 @@ struct LpPool {
   void evaluate(Tensors in, Tensors out) const;
 };
 
-struct GlobalPool {
-  Type infer(const Operands& in) const;
-};
-
-struct GlobalAveragePool : GlobalPool {
+struct GlobalAveragePool {
   static constexpr std::string_view name = "GlobalAveragePool";
+  Type infer(const Operands& in) const;
   void evaluate(Tensors in, Tensors out) const;
 };
 
-struct GlobalMaxPool : GlobalPool {
+struct GlobalMaxPool {
   static constexpr std::string_view name = "GlobalMaxPool";
+  Type infer(const Operands& in) const;
   void evaluate(Tensors in, Tensors out) const;
 };
 
