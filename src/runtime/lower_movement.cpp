@@ -179,8 +179,11 @@ bool resize_or_pad(Planner& planner, const Node& node) {
   if (!node.op.is<ops::Resize, ops::Pad>()) return false;
   const Operands operands = planner.operands(node);
   std::vector<Tensor> parameters(std::max<int64_t>(operands.size(), 4));
-  for (int64_t index = 1; index < operands.size(); ++index)
-    if (operands.has(index) && !(parameters[index] = operands.fact(index).constant)) return false;
+  for (int64_t index = 1; index < operands.size(); ++index) {
+    if (!operands.has(index)) continue;
+    parameters[index] = operands.fact(index).constant;
+    if (!parameters[index]) return false;
+  }
 
   const AxisOrder order = planner.wanted_order(node.output()).value_or(planner.placed(node.input(0)).layout.order());
   const int64_t rank = std::ssize(order);

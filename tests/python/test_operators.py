@@ -519,6 +519,16 @@ def test_softmax_of_extremes(op, length):
     np.testing.assert_allclose(actual, np.exp(expected) if op == "Softmax" else expected, 1e-5, 1e-30)
 
 
+def test_first_group_normalization_has_parameters_for_each_group():
+    g = Builder(18)
+    scale, bias = g.array([2]), g.array([2])
+    model, feeds = g.model(g.GroupNormalization(g.input([3, 6, 5]), scale, bias, num_groups=2)), g.feeds()
+    groups = feeds["x"].reshape(3, 2, -1)
+    standard = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 1e-5)
+    (actual,) = qfuse.load(model).run(feeds).values()
+    np.testing.assert_allclose(actual, (standard * scale[:, None] + bias[:, None]).reshape(3, 6, 5), atol=1e-5)
+
+
 def test_recurrent_outputs_may_be_left_out(tmp_path):
     g = Builder()
     *_, cell = g.LSTM(g.input([4, 2, 3]), g.weights(1, 20, 3), g.weights(1, 20, 5), hidden_size=5, outputs=3)
