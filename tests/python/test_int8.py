@@ -408,8 +408,8 @@ def test_real_int8_models(shared_data, name):
     cases = [(feeds, run_onnxruntime(source, feeds)[logits]) for feeds in photos(shared_data, source)]
     for disable in ((), "all"):
         model = qfuse.load(source, disable=disable)
-        # One early byte that a tie tips can cost a photo several decibels. The next test leaves no room for that.
-        assert np.median([decibels(model.run(feeds)[logits], expected) for feeds, expected in cases]) >= 25
+        for feeds, expected in cases:
+            assert decibels(model.run(feeds)[logits], expected) >= 25
 
 
 @pytest.mark.parametrize("name", REAL_MODELS)

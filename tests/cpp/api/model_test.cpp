@@ -15,14 +15,14 @@ namespace {
 using testing::ElementsAre;
 
 /// a[rows, depth] times b[depth, 1].
-Model product_model() {
+Model product_model(const NamedShapes& shapes = {}) {
   Graph graph;
   const Dim depth(Symbol{0, 1, "depth"});
   Value* a = graph.add_input("a", {DType::f32, {Dim(Symbol{0, 0, "rows"}), depth}});
   Value* b = graph.add_input("b", {DType::f32, {depth, 1}});
   graph.add_output("product", graph.add_node(ops::MatMul{}, {a, b}, "multiply").output());
   const std::string onnx = write_onnx(graph);
-  return Model::load(std::as_bytes(std::span(onnx)));
+  return Model::load(std::as_bytes(std::span(onnx)), {.shapes = shapes});
 }
 
 TEST(Model, RunsByNameOnManyThreadsAtOnce) {
@@ -44,11 +44,10 @@ TEST(Model, RefusesMissingAndUnknownInputs) {
 }
 
 TEST(InputShapes, ShareDynamicSizesBetweenInputs) {
-  const Model model = product_model();
-  EXPECT_THAT(input_shapes(model, {{"a", {5, 7}}}), ElementsAre(Shape{5, 7}, Shape{7, 1}));
-  EXPECT_THAT(input_shapes(model, {{"b", {7, 1}}}), ElementsAre(Shape{1, 7}, Shape{7, 1}));
-  EXPECT_THAT([&] { input_shapes(model, {}); }, refuses("--shape a=N,N"));
-  EXPECT_THAT([&] { input_shapes(model, {{"", {5, 7}}}); }, refuses("NAME="));
+  EXPECT_THAT(input_shapes(product_model({{"a", {5, 7}}})), ElementsAre(Shape{5, 7}, Shape{7, 1}));
+  EXPECT_THAT(input_shapes(product_model({{"b", {7, 1}}})), ElementsAre(Shape{1, 7}, Shape{7, 1}));
+  EXPECT_THAT([] { input_shapes(product_model()); }, refuses("--shape a=N,N"));
+  EXPECT_THAT([] { product_model({{"", {5, 7}}}); }, refuses("NAME="));
 }
 
 TEST(Boundary, TurnsLibraryExceptionsIntoErrors) {
