@@ -31,6 +31,30 @@ Value* sink_dequantize(Match& m) {
   return m.emit(m.node(inner), Pointwise{}, {marked(m.emit(m.root().op, inputs_with(m.root(), m[x])), fusion)});
 }
 
+/// The same for each Split, whose several outputs no rule can match. Returns whether there was one.
+bool sink_through_splits(Rewriter& rewriter) {
+  Graph& graph = rewriter.graph();
+  bool changed = false;
+  for (auto next = graph.nodes().begin(); next != graph.nodes().end();) {
+    Node& split = *next++;
+    Node* source = split.op.is<Split>() ? split.input(0)->producer : nullptr;
+    if (source == nullptr || !is_dequantize(*source)) continue;
+    Node& bytes = graph.add_node(split.op, inputs_with(split, source->input(0)), split.name, &split);
+    bytes.origins = split.origins;
+    merge_names(bytes.origins, source->origins);
+    marked(bytes.output(), fusion::int8_reshape);
+    for (size_t index = 0; Value* part : split.outputs) {
+      Value* stored = bytes.outputs[index++];
+      if (!part->readers.empty() || graph.is_output(part))
+        graph.replace(part, graph.add_node(Pointwise{}, {stored}, source->name, &split).output());
+    }
+    graph.remove(split);
+    if (graph.is_unused(*source)) graph.remove(*source);
+    changed = true;
+  }
+  return changed;
+}
+
 /// quantize(op(x)) = op(quantize(x))
 Value* hoist_quantize(Match& m) {
   const Node& moved = m.node(inner);
@@ -64,7 +88,7 @@ Value* requantize(Match& m) {
 
 }  // namespace
 
-void keep_int8(Rewriter& rewriter) {
+void keep_int8(Rewriter& rewriter, bool through_splits) {
   const auto dequantized = [] { return node(is_dequantize, x).as(inner).shared(); };
   static const Rule rules[] = {
       {fusion::int8_reshape, node(is_view, dequantized()), sink_dequantize<fusion::int8_reshape>},
@@ -78,6 +102,7 @@ void keep_int8(Rewriter& rewriter) {
       {{}, node(is_quantize, dequantized()), requantize},
   };
   rewriter.apply(rules);
+  while (through_splits && sink_through_splits(rewriter)) rewriter.apply(rules);
 }
 
 }  // namespace qfuse::passes

@@ -15,7 +15,7 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Pre
   match_formulas(rewriter);
   select_recurrences(rewriter);
   select_kernels(rewriter);
-  keep_int8(rewriter);
+  keep_int8(rewriter, switches.allows(fusion::int8_reshape));
   fuse_layers(rewriter);
   select_int8_layers(rewriter);
   select_int8_products(rewriter);

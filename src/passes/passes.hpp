@@ -30,10 +30,12 @@ void type_quantized_values(Rewriter& rewriter);
 void match_formulas(Rewriter& rewriter);
 /// Splits a recurrent layer into a Layer for the data of all steps, and the steps themselves.
 void select_recurrences(Rewriter& rewriter);
+/// Whether that pass takes the node.
+bool has_recurrent_kernel(const Node& node);
 /// Turns convolutions, matrix products, activations, arithmetic and averages into Layer, Pointwise and Average.
 void select_kernels(Rewriter& rewriter);
 /// Moves quantize up and dequantize down, past the operators that only move or pick elements.
-void keep_int8(Rewriter& rewriter);
+void keep_int8(Rewriter& rewriter, bool through_splits);
 /// Joins batch norm, activations and a residual add to the layer before them.
 void fuse_layers(Rewriter& rewriter);
 /// Makes a layer between dequantized data and weights multiply their integers, and rescale the sums afterwards.

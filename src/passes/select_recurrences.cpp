@@ -41,6 +41,18 @@ bool has_fixed_weights(const Node& node) {
          is_constant_or_absent(node.input(Recurrent::biases));
 }
 
+/// Null for a node that is no recurrent layer.
+const Recurrent* attributes_of(const Op& op) {
+  if (op.is<LSTM>()) return op.as<LSTM>();
+  if (op.is<GRU>()) return op.as<GRU>();
+  return op.as<RNN>();
+}
+
+std::optional<Cell> cell_of(const Node& node) {
+  if (node.op.is<LSTM>()) return cell_of(op_of<LSTM>(node));
+  return node.op.is<GRU>() ? cell_of(op_of<GRU>(node)) : cell_of(op_of<RNN>(node));
+}
+
 Node& add_in_place_of(Graph& graph, const Node& old, Op op, std::vector<Value*> inputs) {
   Node& node = graph.add_node(std::move(op), std::move(inputs), old.name, &old);
   node.origins = old.origins;
@@ -85,10 +97,10 @@ std::vector<float> merge_biases(const Value* biases, const Shape& shape, Recurre
   return merged;
 }
 
-void split(Rewriter& rewriter, const Node& node, const Recurrent& attributes, std::optional<Cell> cell) {
-  if (!cell || attributes.clip || node.input(Recurrent::peepholes) || !has_fixed_weights(node)) return;
+void split(Rewriter& rewriter, const Node& node) {
+  const Recurrent& attributes = *attributes_of(node.op);
   Graph& graph = rewriter.graph();
-  RecurrentSteps steps{node.op, attributes.layout != 0, {*cell}};
+  RecurrentSteps steps{node.op, attributes.layout != 0, {cell_of(node).value()}};
   for (int64_t direction = 0; direction < attributes.directions(); ++direction)
     steps.recurrence.runs_backward.push_back(attributes.runs_backward(direction));
 
@@ -113,16 +125,17 @@ void split(Rewriter& rewriter, const Node& node, const Recurrent& attributes, st
 
 }  // namespace
 
+bool has_recurrent_kernel(const Node& node) {
+  const Recurrent* attributes = attributes_of(node.op);
+  return attributes && cell_of(node) && !attributes->clip && !node.input(Recurrent::peepholes) &&
+         has_fixed_weights(node);
+}
+
 void select_recurrences(Rewriter& rewriter) {
   std::list<Node>& nodes = rewriter.graph().nodes();
   for (auto next = nodes.begin(); next != nodes.end();) {
     const Node& node = *next++;
-    if (const auto* lstm = node.op.as<LSTM>())
-      split(rewriter, node, *lstm, cell_of(*lstm));
-    else if (const auto* gru = node.op.as<GRU>())
-      split(rewriter, node, *gru, cell_of(*gru));
-    else if (const auto* rnn = node.op.as<RNN>())
-      split(rewriter, node, *rnn, cell_of(*rnn));
+    if (has_recurrent_kernel(node)) split(rewriter, node);
   }
 }
 

@@ -6,7 +6,7 @@
 #include "ops/conv_transpose.hpp"
 #include "ops/matmul.hpp"
 #include "ops/recurrent.hpp"
-#include "passes/target.hpp"
+#include "passes/passes.hpp"
 
 namespace qfuse {
 namespace {
@@ -21,8 +21,8 @@ std::string fault_of(const Tensor& weights, int64_t depth) {
 
 Multiplication examine_recurrent(const Node& node) {
   if (!node.op.is<ops::LSTM>()) return {&node, recurrent, {}, "of the recurrent layers, only an LSTM is rounded"};
+  if (!passes::has_recurrent_kernel(node)) return {&node, recurrent, {}, "no INT8 kernel takes such an LSTM"};
   for (const Value* weights : {node.input(1), node.input(2)}) {
-    if (!weights->constant) return {&node, recurrent, {}, "its weights are not constant"};
     if (std::string fault = fault_of(weights->constant, weights->constant.shape().back()); !fault.empty())
       return {&node, recurrent, {}, fault};
   }

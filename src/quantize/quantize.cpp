@@ -1,8 +1,12 @@
 #include "quantize/quantize.hpp"
 
 #include <cmath>
+#include <ranges>
 
 #include "base/near_names.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/movement.hpp"
+#include "ops/shape.hpp"
 #include "quantize/guard.hpp"
 #include "quantize/prepare.hpp"
 #include "quantize/qdq.hpp"
@@ -56,6 +60,16 @@ void check_ranges(const Graph& graph, const NamedRanges& ranges) {
     require(std::isfinite(range.min) && std::isfinite(range.max) && range.min <= range.max,
             "the range of '{}' cannot be {} to {}", name, range.min, range.max);
   }
+}
+
+/// Preparing removes copies and paddings with zeros, so their ranges go to what they read, unless that has its own.
+NamedRanges carried_over(const NamedRanges& ranges, const Graph& graph, const Graph& prepared) {
+  NamedRanges carried = ranges;
+  for (const Node& node : graph.nodes() | std::views::reverse) {
+    if (!node.op.is<ops::Identity, ops::Cast, ops::Pad>() || prepared.value(node.output()->id)->producer) continue;
+    if (auto given = carried.extract(node.output()->name)) carried.try_emplace(node.input(0)->name, given.mapped());
+  }
+  return carried;
 }
 
 void require_some_int8(const Selection& selection, std::span<const Rounding> roundings) {
@@ -129,6 +143,7 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
           "the percentile must be above 50 and at most 100, not {}", options.percentile);
   check_ranges(graph, options.ranges);
   const Graph prepared = prepare(graph);
+  options.ranges = carried_over(options.ranges, graph, prepared);
   const Selection selection = select_by_recipe(graph, prepared, options);
   const std::vector<Rounding> roundings = place_roundings(prepared, selection, options);
   require_some_int8(selection, roundings);
@@ -148,15 +163,19 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
   report.notes = notes_on(report, calibrated + checked);
   for (const Rounding& rounding : roundings)
     if (rounding.range) report.ranges[rounding.range->name] = calibration.range_of(rounding.range);
+  for (const std::string& name : options.ranges | std::views::keys)
+    if (!report.ranges.contains(name))
+      report.notes.push_back(std::format("The range given for '{}' is not used: nothing is rounded to it.", name));
   count_multiply_adds(selection.layers, options.threads, result);
   return result;
 }
 
 Graph apply_ranges(const Graph& graph, const std::set<std::string>& int8_nodes, const NamedRanges& ranges) {
   check_ranges(graph, ranges);
-  // The other tool used all levels, and its user must lose no accuracy.
-  const Recipe recipe{.calibration = Calibrator::none, .ranges = ranges, .weight_headroom = false};
   const Graph prepared = prepare(graph);
+  // The other tool used all levels, and its user must lose no accuracy.
+  const Recipe recipe{
+      .calibration = Calibrator::none, .ranges = carried_over(ranges, graph, prepared), .weight_headroom = false};
   const Selection selection = select_by_name(prepared, int8_nodes);
   const std::vector<Rounding> roundings = place_roundings(prepared, selection, recipe);
   const ScalableValues none;

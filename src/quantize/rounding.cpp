@@ -5,12 +5,24 @@
 #include <set>
 
 #include "ops/movement.hpp"
+#include "ops/shape.hpp"
 #include "passes/vocabulary.hpp"
 
 namespace qfuse {
 namespace {
 
-bool picks_elements(const Node* node) { return node && (node->op.is_view() || passes::is_max_pool(*node)); }
+bool picks_elements(const Node* node) {
+  return node && (node->op.is_view() || node->op.is<ops::Split>() || passes::is_max_pool(*node));
+}
+
+/// A comparison or a cast to indices would turn a small error into a large one.
+bool makes_decisions(const Node& node) {
+  return !node.op.is<ops::ShapeOf, ops::Size>() &&
+         !std::ranges::all_of(node.outputs, [](const Value* output) { return output->type.dtype == DType::f32; });
+}
+
+/// Only a value that the model has can have a range. Those that preparing adds have no name.
+bool is_models_own(const Value* value) { return !value->name.empty(); }
 
 class Placement {
  public:
@@ -57,7 +69,8 @@ class Placement {
   bool reads_rounded(const Node* reader, const Value* value) const {
     if (const auto entry = multiplications_.find(reader); entry != multiplications_.end())
       return entry->second->is_int8() && std::ranges::count(entry->second->activations(), value) > 0;
-    return !selection_.kept_float.contains(reader) && (int8_.contains(reader) || leads_to_int8_.contains(reader));
+    return !selection_.kept_float.contains(reader) && !makes_decisions(*reader) &&
+           (int8_.contains(reader) || leads_to_int8_.contains(reader));
   }
 
   /// Whether an INT8 step makes the value, and could still take an activation or an add.
@@ -88,7 +101,8 @@ class Placement {
     } else if (!as_affine(node)) {
       inputs.assign(node.inputs.begin(), node.inputs.end());
     }
-    if (!std::ranges::all_of(inputs, [&](const Value* input) { return range_for(&node, input) != nullptr; })) return;
+    const auto has_range = [&](const Value* input) { return is_models_own(input) && range_for(&node, input); };
+    if (!std::ranges::all_of(inputs, has_range)) return;
     int8_.insert(&node);
     rounded_.insert(inputs.begin(), inputs.end());
     if (node.op.is<ops::Concat>()) rounded_.insert(node.output());
@@ -98,7 +112,8 @@ class Placement {
   /// If both sides of an add come from INT8 layers, one goes through memory, in a quarter of the bytes if it is
   /// rounded.
   void round_shortcut(const Node& add) {
-    if (leads_to_int8_.contains(&add) && ends_int8_step(add.input(0)) && ends_int8_step(add.input(1)))
+    if (leads_to_int8_.contains(&add) && ends_int8_step(add.input(0)) && ends_int8_step(add.input(1)) &&
+        is_models_own(addend_of(add)))
       rounded_.insert(addend_of(add));
   }
 
@@ -113,7 +128,7 @@ class Placement {
     // Rounding again with the same range changes nothing, and costs nothing.
     const Value* range = value;
     for (; !recipe_.ranges.contains(value->name); value = value->producer->input(0)) {
-      if (rounded_.contains(value)) range = value;
+      if (rounded_.contains(value) || !is_models_own(range)) range = value;
       if (!picks_elements(value->producer)) return recipe_.calibration == Calibrator::none ? nullptr : range;
     }
     return value;

@@ -24,13 +24,31 @@ bool is_function_of_one_value(const Node& node) {
 
 /// Whether a node that doesn't multiply can work on bytes.
 bool takes_bytes(const Node& node) {
-  if (node.outputs.size() != 1 || node.output()->type.dtype != DType::f32) return false;
+  if (node.outputs.size() != 1 || node.output()->type.dtype != DType::f32 || !depends_on_data(node.output()))
+    return false;
   if (node.op.is<Add, Sub, Mul, Concat>())
     return std::ranges::none_of(node.inputs, [](const Value* input) { return static_cast<bool>(input->constant); }) &&
            !is_function_of_one_value(node);
   if (node.op.is<BatchNormalization>()) return as_affine(node).has_value();
   return node.op.is<Relu, MaxPool, GlobalMaxPool, AveragePool, GlobalAveragePool, Transpose>() || node.op.reshapes() ||
          is_embedding(node);
+}
+
+/// A product that makes a softmax's logits, or weighs with its scores. Both lose far more to rounding than a layer
+/// does.
+bool is_attention(const Node& product) {
+  for (const Value* factor : product.inputs) {
+    while (factor->producer && factor->producer->op.is_view()) factor = factor->producer->input(0);
+    if (factor->producer && factor->producer->op.is<Softmax>()) return true;
+  }
+  for (const Value* value = product.output();;) {
+    const auto reader =
+        std::ranges::find_if_not(value->readers, [](const Node* node) { return node->op.is<ShapeOf>(); });
+    if (reader == value->readers.end()) return false;
+    const Op& op = (*reader)->op;
+    if (!op.is_view() && !op.is<Add, Sub, Mul, Div, Where>()) return op.is<Softmax>();
+    value = (*reader)->output();
+  }
 }
 
 /// Any of the nodes that were folded into a node names it.
@@ -90,6 +108,8 @@ Selection select_by_recipe(const Graph& original, const Graph& prepared, const R
   for (Multiplication& layer : selection.layers)
     if (listed_layers.contains(layer.node->name) || is_step_named(layer.node, recipe.keep_float))
       layer.why_float = "it was asked for";
+    else if (recipe.mode == Mode::smart && layer.kind == Multiplication::Kind::product && is_attention(*layer.node))
+      layer.why_float = "only the full mode rounds attention";
   for (const Node& node : prepared.nodes()) {
     if (multiplies(node)) continue;
     if (is_listed(node) || is_named(node, recipe.keep_float))

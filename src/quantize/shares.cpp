@@ -19,12 +19,14 @@ std::vector<StepInfo> estimated_steps(std::span<const Multiplication> layers) {
   std::vector<StepInfo> steps;
   for (const Multiplication& layer : layers) {
     const Node& node = *layer.node;
-    const Dim macs = node.op.multiply_adds(node.operands(), node.output()->type).substitute([](const Symbol& symbol) {
+    Type output = node.output()->type;
+    std::ranges::replace_if(output.shape, std::not_fn(&Dim::has_formula), usual_size);
+    const Dim macs = node.op.multiply_adds(node.operands(), output).substitute([](const Symbol& symbol) {
       return Dim(symbol.axis == 0 ? 1 : usual_size);
     });
     steps.push_back({.dtype = layer.is_int8() ? "int8" : "f32",
                      .nodes = {node.name},
-                     .macs = macs.is_constant() ? std::max<int64_t>(macs.value(), 0) : 0});
+                     .macs = macs.is_constant() ? std::max<int64_t>(macs.value(), 1) : 1});
   }
   return steps;
 }

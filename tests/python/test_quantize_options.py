@@ -146,6 +146,63 @@ def test_a_given_range_wins_and_the_calibrator_finds_the_others(calibration, oth
     ]
 
 
+@pytest.mark.parametrize("operator", ["Identity", "Pad"])
+def test_a_range_outlives_the_node_that_preparing_removes(operator):
+    g = Builder()
+    copy = g.node(operator, g.input([1, 4, 6, 6]), *([[0, 0, 1, 1] * 2] if operator == "Pad" else []))
+    written = Written(quantize(g.model(g.conv(g.Identity(copy), 4, 8)), None, ranges={copy: (-5.1, 5.1)})[1])
+    assert written.input_step(written.layers[0])[0] == pytest.approx(0.04)
+
+
+def test_the_report_notes_a_range_that_nothing_uses():
+    g, model = two_convolutions()
+    notes = qfuse.quantize(model, samples_of(g), ranges={"head_out": (-1, 1), "x": (-4, 4)}).report.notes
+    assert [note for note in notes if "range" in note] == [
+        "The range given for 'head_out' is not used: nothing is rounded to it."
+    ]
+
+
+@pytest.mark.parametrize("mode", ["smart", "full"])
+def test_ranges_are_of_the_model_s_own_values_where_preparing_adds_others(mode):
+    g = Builder()
+    wider = g.ConvTranspose(g.input([1, 8, 3, 3]), g.weights(8, 2, 2, 2), strides=[2, 2])
+    model = g.model(g.Gemm(g.Reshape(wider, [12, 6]), g.weights(12, 8), transA=1))
+    ranges = check(g, model, mode=mode)[0].report.ranges
+    assert list(qfuse.load(model, outputs=list(ranges)).run(g.feeds())) == list(ranges)
+    assert qfuse.quantize(model, None, ranges=ranges, mode=mode).report.ranges == ranges
+
+
+def test_without_samples_the_share_counts_layers_whose_size_has_no_formula():
+    g = Builder()
+    model = g.model(g.conv(g.Slice(g.input([1, 4, "height", 6]), [3], [99], [2]), 4, 8))
+    assert qfuse.quantize(model, None, calibration="none").report.int8_share == 1
+
+
+def test_indices_are_made_of_unrounded_values():
+    g = Builder()
+    x = g.input(["batch", 16])
+    rows = g.Gather(g.weights(1000, 8), g.Cast(g.Abs(g.Mul(x, 100.0)), to=onnx.TensorProto.INT64))
+    check(g, g.model(g.MatMul(rows, g.weights(8, 8)), g.linear(x, 16, 8)))
+
+
+def test_the_full_mode_leaves_sizes_alone():
+    g = Builder()
+    x = g.input(["batch", 4, "height", "width"])
+    sizes = g.Cast(g.Shape(x), to=onnx.TensorProto.FLOAT)
+    doubled = g.Cast(g.Add(sizes, sizes), to=onnx.TensorProto.INT64)
+    check(g, g.model(g.conv(g.Resize(x, None, None, doubled), 8, 8)), mode="full")
+
+
+def test_a_split_passes_bytes_on_with_their_range():
+    g = Builder()
+    x = g.input(["batch", 8, 6, 6])
+    parts = g.Split(x, [4, 4], axis=1, outputs=2, name="it")
+    int8, steps = check(g, g.model(*(g.conv(part, 4, 8) for part in parts), g.conv(x, 8, 8)))
+    assert list(int8.report.ranges) == ["x"]
+    assert [step.op for step in steps if step.op.endswith("quantize")] == ["quantize"]
+    assert dtype_of(steps, "it") == "int8"
+
+
 def test_without_samples_weights_that_were_int8_keep_their_levels():
     g = Builder()
     levels = g.random.integers(-127, 128, (8, 64))
@@ -238,13 +295,21 @@ def test_a_product_of_two_activations_runs_in_int8(calibration):
     assert int8.report.int8_layers == 1
 
 
-def recurrent(g, operator, gates, direction="forward"):
+@pytest.mark.parametrize(("mode", "expected"), [("smart", "f32"), ("full", "int8")])
+def test_only_the_full_mode_rounds_attention(mode, expected):
+    g = Builder()
+    queries, keys, values = (g.MatMul(g.input(["batch", 12, 16]), g.weights(16, 16, scale=0.25)) for _ in range(3))
+    logits = g.Mul(g.MatMul(queries, g.Transpose(keys, perm=[0, 2, 1]), name="logits"), 0.25)
+    _, steps = check(g, g.model(g.MatMul(g.Softmax(logits), values, name="weighing")), mode=mode)
+    assert [dtype_of(steps, name) for name in ("logits", "weighing")] == [expected] * 2
+
+
+def recurrent(g, operator, gates, direction="forward", **attributes):
     sides = 2 if direction == "bidirectional" else 1
     weights = [g.weights(sides, gates * 16, width, scale=0.25) for width in (12, 16)]
     x = g.input([7, "batch", 12])
-    return g.node(
-        operator, x, *weights, g.weights(sides, 2 * gates * 16), hidden_size=16, direction=direction, name="it"
-    )
+    biases = g.weights(sides, 2 * gates * 16)
+    return g.node(operator, x, *weights, biases, hidden_size=16, direction=direction, name="it", **attributes)
 
 
 @pytest.mark.parametrize("calibration", ["mse", "none"])
@@ -255,10 +320,12 @@ def test_an_lstm_runs_in_int8(direction, calibration):
     assert {step.dtype for step in steps if step.macs} == {"int8"}
 
 
-@pytest.mark.parametrize(("operator", "gates"), [("GRU", 3), ("RNN", 1)])
-def test_other_recurrent_layers_stay_float(operator, gates):
+@pytest.mark.parametrize(
+    ("operator", "gates", "attributes"), [("GRU", 3, {}), ("RNN", 1, {}), ("LSTM", 4, {"clip": 2.0})]
+)
+def test_other_recurrent_layers_stay_float(operator, gates, attributes):
     g = Builder()
-    int8, _ = check(g, g.model(g.MatMul(recurrent(g, operator, gates), g.weights(16, 8))))
+    int8, _ = check(g, g.model(g.MatMul(recurrent(g, operator, gates, **attributes), g.weights(16, 8))))
     assert [(layer.node, "LSTM" in layer.reason) for layer in int8.report.float_layers] == [("it", True)]
 
 

@@ -36,7 +36,7 @@ class RandomGraph:
         self.sizes = {}
         self.add(self.new_input((self.pick(1, 1, 2, 3), self.channels(), self.between(1, 14), self.between(1, 14))))
         growths = [self.conv] * 4 + [self.residual, self.activation, self.concat] * 2
-        growths += [self.affine, self.sum, self.pool, self.reshape, self.transpose, self.slice]
+        growths += [self.affine, self.sum, self.pool, self.reshape, self.transpose, self.slice, self.split]
         for _ in range(self.between(2, 14)):
             self.add(self.pick(*growths)(self.take()))
 
@@ -187,6 +187,18 @@ class RandomGraph:
         end = self.between(start + 1, size) if step > 0 else -size - 1
         shape = (*x.shape[:axis], len(range(size)[start:end:step]), *x.shape[axis + 1 :])
         return Image(self.g.Slice(x.name, [start], [end], [axis], [step]), shape)
+
+    def split(self, x):
+        axis = self.pick(0, 1, 1, 2, 3)
+        first = self.between(1, x.shape[axis])
+        sizes = [size for size in (first, x.shape[axis] - first) if size]
+        names = np.atleast_1d(self.g.Split(x.name, sizes, axis=axis, outputs=len(sizes))).tolist()
+        parts = [
+            Image(name, (*x.shape[:axis], size, *x.shape[axis + 1 :])) for name, size in zip(names, sizes, strict=True)
+        ]
+        if len(parts) == 2 and self.chance(0.8):
+            self.add(parts.pop(0))
+        return self.pick(*parts)
 
 
 @pytest.mark.parametrize("int8", [False, True], ids=["f32", "int8"])
