@@ -10,13 +10,6 @@ using namespace ops;
 bool stands_alone(const Node& node) { return node.op.is<Pointwise>() && !rescales_sums(node); }
 bool has_no_scale(const Node& node) { return op_of<Pointwise>(node).epilogue.scale.empty(); }
 bool has_one_input(const Node& node) { return node.inputs.size() == 1; }
-/// Min and Max of two tensors take floats.
-bool takes_bytes(const Node& node) {
-  const auto picks = [](Stage stage) {
-    return stage.kind == Stage::Kind::minimum || stage.kind == Stage::Kind::maximum;
-  };
-  return stands_alone(node) && std::ranges::none_of(op_of<Pointwise>(node).epilogue.stages, picks);
-}
 bool computes_on_bytes(const Node& node) {
   return stands_alone(node) && !only_converts(node) && node.input(0)->type.quantization;
 }
@@ -87,8 +80,8 @@ Value* fold_round_trip(Match& m) {
 void chain_pointwise(Rewriter& rewriter) {
   const auto dequantized = [](Var var) { return node(is_dequantize, var).shared(); };
   static const Rule reading_bytes[] = {
-      {fusion::pointwise_chain, node(takes_bytes, dequantized(x)), read_bytes},
-      {fusion::pointwise_chain, node(takes_bytes, x, dequantized(y)), add_bytes},
+      {fusion::pointwise_chain, node(stands_alone, dequantized(x)), read_bytes},
+      {fusion::pointwise_chain, node(stands_alone, x, dequantized(y)), add_bytes},
       {{}, node(rescales_sums, x, dequantized(y)), add_bytes},
       {fusion::int8_pool, op<Average>(dequantized(x)), read_bytes},
   };

@@ -39,8 +39,8 @@ struct Recipe {
   NamedRanges ranges{};
   Mode mode = Mode::smart;
   Granularity granularity = Granularity::channel;
-  /// Weights leave a few levels unused, so that CPUs without VNNI multiply them faster.
-  bool weight_headroom = true;
+  /// Layers of at least this many weights leave a few levels unused, so that CPUs without VNNI multiply them faster.
+  int64_t headroom_from = 0;
   /// Node names or shell-style patterns. One that matches nothing is an error.
   std::vector<std::string> keep_float{};
   /// Operators, such as "Conv". One that matches nothing is an error.

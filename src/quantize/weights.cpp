@@ -162,9 +162,8 @@ RoundedWeights round_weights(const FloatWeights& original, const LayerScales& sc
   const int64_t outputs = weights.shape().front();
   const int64_t inputs = weights.shape().back();
   const int64_t depth = weights.size() / outputs;
-  const Pairs pairs = !original.summed_in_pairs || !scales.headroom ? Pairs::none
-                      : inputs % 2 == 0                             ? Pairs::even
-                                                                    : Pairs::all;
+  const bool keeps_headroom = original.summed_in_pairs && weights.size() >= scales.headroom_from;
+  const Pairs pairs = !keeps_headroom ? Pairs::none : inputs % 2 == 0 ? Pairs::even : Pairs::all;
   const bool per_channel = scales.granularity == Granularity::channel;
 
   RoundedWeights rounded{Tensor(DType::i8, original.values.shape()), {}, original.bias};

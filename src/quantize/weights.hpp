@@ -35,7 +35,8 @@ struct RoundedWeights {
 
 struct LayerScales {
   Granularity granularity = Granularity::channel;
-  bool headroom = true;
+  /// As in `Recipe`.
+  int64_t headroom_from = 0;
   /// The step of the rounded input, if that is fixed.
   std::optional<float> input{};
   /// That of the layer's result, if nothing but a clamp or a move comes before its rounding.
