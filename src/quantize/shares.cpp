@@ -44,12 +44,18 @@ void count_multiply_adds(std::span<const Multiplication> layers, int threads, Qu
   };
   Report& report = result.report;
   report.int8_share = share_of([](const StepInfo& step) { return step.dtype == "int8"; });
-  report.int8_layers = std::ranges::count_if(layers, &Multiplication::is_int8);
-  for (const Multiplication& layer : layers)
-    if (!layer.is_int8())
-      report.float_layers.push_back({layer.node->name, layer.why_float, share_of([&](const StepInfo& step) {
-                                       return std::ranges::count(step.nodes, layer.node->name) > 0;
-                                     })});
+  for (const Multiplication& layer : layers) {
+    const auto covers = [&](const StepInfo& step) { return std::ranges::count(step.nodes, layer.node->name) > 0; };
+    const auto multiplies_bytes = [&](const StepInfo& step) {
+      return step.macs > 0 && step.dtype == "int8" && covers(step);
+    };
+    // A product whose sides are both rounded for other readers runs on their bytes, unasked and at no further loss.
+    if (layer.is_int8() ||
+        (layer.kind == Multiplication::Kind::product && std::ranges::any_of(steps, multiplies_bytes)))
+      ++report.int8_layers;
+    else
+      report.float_layers.push_back({layer.node->name, layer.why_float, share_of(covers)});
+  }
 }
 
 }  // namespace qfuse

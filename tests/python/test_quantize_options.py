@@ -304,6 +304,15 @@ def test_only_the_full_mode_rounds_attention(mode, expected):
     assert [dtype_of(steps, name) for name in ("logits", "weighing")] == [expected] * 2
 
 
+def test_the_report_counts_a_product_that_finds_both_sides_rounded():
+    g = Builder()
+    x = g.input(["batch", 16, 16])
+    turned = g.Transpose(x, perm=[0, 2, 1])
+    others = [g.MatMul(value, g.weights(16, 8)) for value in (x, g.Mul(turned, turned))]
+    int8, steps = check(g, g.model(g.MatMul(turned, turned, name="it"), *others), at_least=20, keep_float="it")
+    assert (dtype_of(steps, "it"), int8.report.int8_layers, int8.report.float_layers) == ("int8", 3, ())
+
+
 def recurrent(g, operator, gates, direction="forward", **attributes):
     sides = 2 if direction == "bidirectional" else 1
     weights = [g.weights(sides, gates * 16, width, scale=0.25) for width in (12, 16)]
