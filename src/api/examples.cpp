@@ -68,9 +68,7 @@ Model load_with_first_fit(const std::filesystem::path& path, LoadOptions options
 
 std::optional<Model> load_if_flat(const std::filesystem::path& path, const LoadOptions& options) try {
   Model model = Model::load(path, options);
-  for (size_t input = 0; input < model.inputs().size(); ++input)
-    if (!model.flattens(input)) return std::nullopt;
-  return model;
+  return std::ranges::all_of(model.inputs(), &Port::is_flattened) ? std::optional(model) : std::nullopt;
 } catch (const Error&) {
   return std::nullopt;
 }

@@ -9,17 +9,26 @@
 #include "formats/mxnet/mxnet.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "formats/samples/parse.hpp"
+#include "ops/recurrent.hpp"
 
 namespace qfuse {
 namespace {
 
-std::vector<bool> flattened_inputs(const Graph& graph) {
+bool is_flattened(const Graph& graph, const Value& input) {
   const auto listed = graph.metadata.find(std::string(flattened_inputs_key));
-  const auto names = listed == graph.metadata.end() ? std::vector<std::string_view>() : split(listed->second, "\n");
-  std::vector<bool> flattened;
-  for (const Value* input : graph.inputs())
-    flattened.push_back(input->type.rank() == 2 && std::ranges::count(names, input->name) > 0);
-  return flattened;
+  return input.type.rank() == 2 && listed != graph.metadata.end() &&
+         std::ranges::count(split(listed->second, "\n"), input.name) > 0;
+}
+
+bool is_time_first(const Graph& graph, const Value& input) {
+  if (input.type.rank() == 0 || input.type.shape[0].is_constant()) return false;
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    const auto steps_along_it = [&](const auto* layer) {
+      return layer && node.input(0)->type.shape[layer->layout ? 1 : 0] == input.type.shape[0];
+    };
+    return steps_along_it(node.op.as<ops::LSTM>()) || steps_along_it(node.op.as<ops::GRU>()) ||
+           steps_along_it(node.op.as<ops::RNN>());
+  });
 }
 
 }  // namespace
@@ -38,14 +47,14 @@ struct Model::State {
   int64_t file_size;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  std::vector<bool> flattened = flattened_inputs(graph);
 
   State(Source source, const LoadOptions& given)
       : graph(std::move(source.graph)),
         program(graph, to_compile_options(given)),
         options(given),
         file_size(source.bytes) {
-    for (const Value* input : graph.inputs()) inputs.push_back({input->name, input->type});
+    for (const Value* input : graph.inputs())
+      inputs.push_back({input->name, input->type, is_flattened(graph, *input), is_time_first(graph, *input)});
     for (const Graph::Output& output : graph.outputs()) outputs.push_back({output.name, output.value->type});
     std::erase_if(options.shapes, [&](const auto& named) {
       return source.drops_inputs && !named.first.empty() && std::ranges::count(inputs, named.first, &Port::name) == 0;
@@ -57,11 +66,9 @@ struct Model::State {
     }
   }
 
-  /// A shape that will be refused stays as it was given, for the message.
+  /// The program refuses a wrong number of inputs.
   Shape as_taken(size_t input, const Shape& shape) const {
-    if (input >= inputs.size() || !flattened[input] || shape.size() <= 2) return shape;
-    const int64_t size = element_count(std::span(shape).subspan(1));
-    return never_equal(size, inputs[input].type.shape[1]) ? shape : Shape{shape[0], size};
+    return input < inputs.size() ? inputs[input].as_taken(shape) : shape;
   }
 };
 
@@ -81,7 +88,6 @@ const std::vector<Port>& Model::outputs() const { return state_->outputs; }
 const std::vector<Declined>& Model::declined() const { return state_->program.declined(); }
 const Graph& Model::graph() const { return state_->graph; }
 const LoadOptions& Model::options() const { return state_->options; }
-bool Model::flattens(size_t input) const { return state_->flattened[input]; }
 int Model::threads() const { return state_->program.threads(); }
 int64_t Model::file_size() const { return state_->file_size; }
 ImageOptions Model::image_options() const { return ImageOptions::from_metadata(graph().metadata); }
@@ -96,7 +102,7 @@ std::vector<Tensor> Model::in_input_order(NamedTensors named) const {
 
 std::vector<Tensor> Model::run(Tensors inputs, const RunHooks& hooks) const {
   return with_plain_errors([&] {
-    if (std::ranges::count(state_->flattened, true) == 0) return state_->program.run(inputs, hooks);
+    if (std::ranges::none_of(state_->inputs, &Port::is_flattened)) return state_->program.run(inputs, hooks);
     std::vector<Tensor> taken;
     for (const Tensor& input : inputs) taken.push_back(input.reshaped(state_->as_taken(taken.size(), input.shape())));
     return state_->program.run(taken, hooks);

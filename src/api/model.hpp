@@ -50,8 +50,6 @@ class Model {
 
   /// Puts tensors into the order of `inputs`. Refuses unknown names and missing inputs.
   std::vector<Tensor> in_input_order(NamedTensors named) const;
-  /// Whether the input is [batch, size] only because the network flattens it first, and so may come with more axes.
-  bool flattens(size_t input) const;
   /// Takes tensors in the order of `inputs`, and returns them in that of `outputs`.
   std::vector<Tensor> run(Tensors inputs, const RunHooks& hooks = {}) const;
   std::vector<StepInfo> plan(std::span<const Shape> inputs) const;

@@ -28,14 +28,7 @@ void add_missing_batch_axes(SampleStream& stream, const Model& model) {
     std::optional<Sample> sample = next();
     for (size_t i = 0; sample && i < std::min(sample->size(), model.inputs().size()); ++i) {
       Tensor& tensor = (*sample)[i];
-      const Type& type = model.inputs()[i].type;
-      if (model.flattens(i) && type.shape[1].is_constant() && type.shape[1] != 0 &&
-          tensor.size() % type.shape[1].value() == 0)
-        tensor = tensor.reshaped({tensor.size() / type.shape[1].value(), type.shape[1].value()});
-      if (tensor.rank() + 1 != type.rank()) continue;
-      Shape shape = tensor.shape();
-      shape.insert(shape.begin(), 1);
-      tensor = tensor.reshaped(std::move(shape));
+      tensor = tensor.reshaped(model.inputs()[i].as_batch(tensor.shape()));
     }
     return sample;
   };

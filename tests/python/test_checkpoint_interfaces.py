@@ -72,6 +72,12 @@ def test_a_flattened_input_takes_any_rank(project, save):
             assert sum(step.macs for step in model.plan(batch)) == 30 * (768 * 32 + 32 * 8)
         with pytest.raises(qfuse.Error, match=r"30, 3, 16, 15"):
             model.run(project.stack[..., 1:])
+    np.save(project / "one.npy", project.stack[0])
+    for data, count in (("stack.npy", 30), ("one.npy", 1)):
+        project.call(f"run net.onnx {data} -o out.npy")
+        assert decibels(np.load(project / "out.npy"), expected[:count]) > 80
+    np.save(project / "double.npy", project.stack.reshape(15, 6, 16, 16))
+    assert "15, 6, 16, 16" in project.error("run net.onnx double.npy")
     # Each sample's one channel looks like a batch axis.
     grey = project.stack.reshape(30, 1, 48, 16)
     assert (

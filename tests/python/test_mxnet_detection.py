@@ -51,6 +51,12 @@ def test_box_nms_passes_over_scores_that_are_not_numbers(mxnet):
     mxnet.check("sym.contrib.box_nms(x, topk=20)", x=rows)
 
 
+def test_class_ids_may_lie_far_apart(mxnet):
+    rows = detections(2)
+    rows[..., 0] *= 1e9
+    mxnet.check("sym.contrib.box_nms(x, id_index=0)", x=rows)
+
+
 def test_box_nms_of_fewer_rows_than_topk(mxnet):
     net = mxnet.checkpoint("sym.contrib.box_nms(sym.reshape(x, (0, -1, 6)), id_index=0, topk=40)", x=(2, 1, 10, 36))
     net.check(*({"x": detections(2, count=count).reshape(2, 1, -1, 36)} for count in (60, 30)), at_least=np.inf)

@@ -65,6 +65,7 @@ VARIANTS = {
         "UpSampling(x, sym.var('w'), scale=3, sample_type='bilinear', num_filter=4)",
         "contrib.BilinearResize2D(x, height=17, width=6)",
         "contrib.BilinearResize2D(x, height=17, width=6, align_corners=False)",
+        "contrib.BilinearResize2D(x, height=17, width=6, scale_width=2)",
         "contrib.BilinearResize2D(x, scale_height=1.5, scale_width=0.7)",
         "contrib.BilinearResize2D(x, scale_height=1.5, scale_width=0.7, align_corners=False)",
         "contrib.BilinearResize2D(x, sym.Pooling(x, kernel=(4, 3)), mode='like')",
@@ -79,6 +80,14 @@ VARIANTS = {
         *(f"Pooling(x, global_pool=True, kernel=(2, 2), pool_type='{kind}')" for kind in ("max", "avg", "sum")),
         "Pooling(x, global_pool=True, pool_type='lp', p_value=2)",
         "Pooling_v1(x, kernel=(2, 3))",
+        *(
+            f"Pooling_v1(x - 1, kernel=(3, 3), stride=(2, 2), pad=(1, 1), {kind}, pooling_convention='{way}')"
+            for kind in ("pool_type='max'", "pool_type='avg'")
+            for way in ("valid", "full")
+        ),
+        "contrib.gradientmultiplier(x, scalar=2)",
+        "image.normalize(x.slice_axis(1, 0, 3), mean=(0.1, 0.2, 0.3), std=2)",
+        "linalg.gemm2(x, x * x, transpose_a=True, alpha=0.5)",
         *(
             f"Pooling(x, {window}, {kind}, pooling_convention='{convention}')"
             for window in ("kernel=(3, 2), stride=(2, 2)", "kernel=(3, 3), stride=(2, 2), pad=(1, 1)")
@@ -122,6 +131,7 @@ VARIANTS = {
     ],
     ("N", 7): [
         "BatchNorm(x, fix_gamma=False)",
+        "IdentityAttachKLSparseReg(x, penalty=0.1, sparseness_target=0.2)",
         "LeakyReLU(x, act_type='prelu')",
         "SoftmaxOutput(x, grad_scale=2, use_ignore=True, ignore_label=0, normalization='valid', smooth_alpha=0.1)",
     ],
@@ -175,6 +185,42 @@ def test_a_convolution_with_its_channels_last(mxnet):
     net.expect([(net.feeds(), twin.run(net.feeds()))], shapes=None)
 
 
+def test_gluons_transforms(mxnet):
+    code = "sym.image.normalize(sym.image.to_tensor(x), mean=(0.5, 0.4, 0.3), std=(0.2, 0.3, 0.4))"
+    for shape in (("N", "H", "W", 3), ("H", "W", 3)):
+        mxnet.check(code, x=shape)
+
+
+def as_mxnet_2(net, op, **attributes):
+    """Replaces the symbol with one operator that MXNet 1.9 lacks, and compares that with the symbol's results."""
+    feeds = net.feeds()
+    expected = net.run(feeds)
+    nodes = [node for node in json.loads(net.path.read_text())["nodes"] if node["op"] == "null"]
+    nodes.append({"op": op, "name": "y", "attrs": attributes, "inputs": [[i, 0] for i in range(len(nodes))]})
+    net.path.write_text(json.dumps({"nodes": nodes, "heads": [[len(nodes) - 1, 0]]}))
+    net.expect([(feeds, expected)], at_least=100)
+
+
+def test_gelu_by_tanh(mxnet):
+    net = mxnet.checkpoint("x * (1 + sym.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x))) / 2", x=IMAGE)
+    as_mxnet_2(net, "LeakyReLU", act_type="gelu_tanh")
+
+
+def test_a_masked_softmax(mxnet):
+    mask = np.float32([[1, 0, 1], [0, 0, 1], [1, 0, 0], [1, 0, 1]])
+    net = mxnet.checkpoint("sym.softmax(x / 2 + (mask - 1) * 1e4, axis=0) * mask", x=(4, 3), mask=mask)
+    as_mxnet_2(net, "masked_softmax", axis="0", temperature="2")
+
+
+def test_a_group_norm_with_parameters_for_each_channel(mxnet):
+    code = """
+        y = sym.GroupNorm(x, sym.ones(2), sym.zeros(2), num_groups=2)
+        sym.broadcast_add(sym.broadcast_mul(y, gamma.reshape((4, 1, 1))), beta.reshape((4, 1, 1)))
+    """
+    params = {"gamma": np.float32([1, -2, 3, 0.5]), "beta": np.float32([0, 1, -1, 2])}
+    as_mxnet_2(mxnet.checkpoint(code, params=params, x=IMAGE), "GroupNorm", num_groups="2")
+
+
 def test_an_embedding_truncates_and_clamps_its_ids(mxnet):
     mxnet.check("sym.Embedding(x, input_dim=5, output_dim=3)", x=np.float32([[0, 1.9, 4], [-1, 7, 2]]))
 
@@ -199,13 +245,23 @@ def test_recurrent_layers(mxnet, mode, layers, directions):
 
 
 @pytest.mark.parametrize(("layers", "directions"), [(1, 1), (2, 1), (1, 2)])
-def test_a_projected_lstm(mxnet, layers, directions):
+@pytest.mark.parametrize("given", [False, True])
+def test_a_projected_lstm(mxnet, layers, directions, given):
     code = f"""
-        states = [sym.zeros(({layers * directions}, 0, size)) for size in (4, 6)]
+        states = [h, c] if {given} else [sym.zeros(({layers * directions}, 0, size)) for size in (4, 6)]
         more = dict(num_layers={layers}, bidirectional={directions == 2}, state_outputs=True)
         list(sym.RNN(x, sym.var("w"), *states, mode="lstm", state_size=6, projection_size=4, **more))
     """
-    mxnet.check(code, x=("T", "N", 5))
+    states = {"h": (layers * directions, "N", 4), "c": (layers * directions, "N", 6)} if given else {}
+    mxnet.check(code, x=("T", "N", 5), **states)
+
+
+def test_a_time_axis_is_not_taken_for_samples(mxnet, cli, tmp_path):
+    net = mxnet.checkpoint(recurrent("gru", 1, 1), prefix=tmp_path / "m", x=("T", "N", 5))
+    sequences = [net.feeds(seed) for seed in range(3)]
+    np.save(tmp_path / "stack.npy", [feeds["x"] for feeds in sequences])
+    assert cli("run", net.path, "stack.npy", "-o", "out.npy", cwd=tmp_path).returncode == 0
+    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), [net.run(feeds)[0] for feeds in sequences], atol=1e-5)
 
 
 def test_each_sequence_ends_at_its_length(mxnet):

@@ -81,8 +81,9 @@ Value* softmax_of_each_sample(Builder& b) {
 Value* softmax_along(Builder& b, int64_t axis) { return b.emit("Softmax", {b.input()}, {{"axis", axis}}); }
 
 void ignore_loss_settings(Builder& b) {
-  b.ignore({"grad_scale", "ignore_label", "margin", "normalization", "out_grad", "regularization_coefficient",
-            "smooth_alpha", "use_ignore", "use_linear", "valid_thresh"});
+  b.ignore({"grad_scale", "ignore_label", "margin", "normalization", "out_grad", "penalty",
+            "regularization_coefficient", "smooth_alpha", "sparseness_target", "use_ignore", "use_linear",
+            "valid_thresh"});
 }
 
 Value* softmax_output(Builder& b) {
@@ -106,6 +107,11 @@ Value* identity(Builder& b) {
 Value* dropout(Builder& b) {
   b.ignore({"p", "axes"});
   b.choice("mode", {"training"});
+  return identity(b);
+}
+
+Value* gradient_multiplier(Builder& b) {
+  b.ignore({"scalar", "is_int"});
   return identity(b);
 }
 
@@ -136,8 +142,10 @@ Translations activation_translations() {
       {"SoftmaxActivation", single(softmax_activation)},
       {"SoftmaxOutput Softmax", single(softmax_output), 1},
       {"LogisticRegressionOutput", single(logistic_regression), 1},
-      {"LinearRegressionOutput MAERegressionOutput SVMOutput MakeLoss make_loss", single(loss), 1},
+      {"LinearRegressionOutput MAERegressionOutput SVMOutput MakeLoss make_loss IdentityAttachKLSparseReg",
+       single(loss), 1},
       {"Dropout _npx_dropout", single(dropout)},
+      {"_contrib_gradientmultiplier", single(gradient_multiplier)},
       {"BlockGrad stop_gradient _copy identity _CrossDeviceCopy _npx_stop_gradient", single(identity)},
   };
 }

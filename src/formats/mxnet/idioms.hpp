@@ -5,6 +5,12 @@
 // Short runs of ONNX nodes that the tensor operators share.
 namespace qfuse::mxnet {
 
+template <class List>
+List followed_by(List first, const List& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 /// Whether the operator is one of the NumPy front end's, whose results may be booleans or have no axes.
 bool follows_numpy(const Builder& b);
 /// The other operators give a list of one element where NumPy gives a scalar.

@@ -82,7 +82,7 @@ Value* bilinear_resize(Builder& b) {
     const Dim odd = length - floor_div(length, Dim(2)) * 2;
     const Dim mismatch = mode.starts_with("to_even") ? odd : 1 - odd;
     if (mode == "size")
-      length = scale ? scaled(length, *scale) : given;
+      length = scale && b.find<float>("scale_height") ? scaled(length, *scale) : given;  // It switches both on.
     else if (mode == "odd_scale")
       length = scaled(length - odd, b.get<float>("scale_" + name)) + odd;
     else if (mode != "like")
@@ -103,6 +103,23 @@ Value* pad(Builder& b) {
                 {{"mode", b.choice("mode", {"constant", "edge", "reflect"})}});
 }
 
+/// Pixels with their channels last become shares of 255, with their channels first.
+Value* to_tensor(Builder& b) {
+  return with_number(b, "Div", moved_axis(b, b.cast(b.input(), DType::f32), -1, -3), 255);
+}
+
+Value* normalize(Builder& b) {
+  Value* x = b.input();
+  const Dim& channels = x->type.shape[normalize_axis(-3, x->type.rank())];
+  const auto per_channel = [&](std::string_view name, float otherwise) {
+    const auto numbers = b.get<std::vector<float>>(name, {otherwise});
+    if (numbers.size() > 1) b.expect(channels, std::ssize(numbers), "the number of channels");
+    return b.cast(b.constant(Tensor::of({std::ssize(numbers), 1, 1}, numbers)), x->type.dtype);
+  };
+  Value* centred = b.emit("Sub", {x, per_channel("mean", 0)});
+  return b.emit("Div", {centred, per_channel("std", 1)});
+}
+
 }  // namespace
 
 Translations image_translations() {
@@ -111,6 +128,8 @@ Translations image_translations() {
       {"UpSampling", single(upsampling)},
       {"_contrib_BilinearResize2D", single(bilinear_resize)},
       {"Pad pad", single(pad)},
+      {"_image_to_tensor _npx__image_to_tensor", single(to_tensor)},
+      {"_image_normalize _npx__image_normalize", single(normalize)},
   };
 }
 

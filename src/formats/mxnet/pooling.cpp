@@ -8,6 +8,7 @@ class Pooling {
  public:
   Pooling(Builder& b, int64_t rank)
       : b_(b),
+        is_v1_(b.node().op == "Pooling_v1"),
         global_(b.flag("global_pool")),
         convention_(b.choice("pooling_convention", {"valid", "full", "same"})),
         counts_padding_(b.flag("count_include_pad", true)) {
@@ -25,11 +26,16 @@ class Pooling {
   }
 
   Value* maximum(Value* x) const {
-    return global_ ? b_.emit("GlobalMaxPool", {x}) : pool("MaxPool", x, {}, std::numeric_limits<float>::lowest());
+    if (global_) return b_.emit("GlobalMaxPool", {x});
+    if (!is_v1_ || std::ranges::max(before_) == 0) return pool("MaxPool", x, {}, std::numeric_limits<float>::lowest());
+    Pooling unpadded = *this;
+    unpadded.before_ = unpadded.after_ = Shape(kernel_.size(), 0);
+    return unpadded.maximum(with_zeros(x, after_));
   }
 
   Value* average(Value* x) const {
     if (global_) return b_.emit("GlobalAveragePool", {x});
+    if (is_v1_ && convention_ == "full") return mean_over_kernel(x);
     return pool("AveragePool", x, {{"count_include_pad", counts_padding_ ? 1 : 0}}, 0);
   }
 
@@ -37,16 +43,21 @@ class Pooling {
     Shape spatial = row_major(x->type.rank());
     spatial.erase(spatial.begin(), spatial.begin() + 2);
     if (global_) return b_.emit("ReduceSum", {x, b_.integers(spatial)});
-    // With the zeros spelt out, every window has the same divisor.
-    Shape after = after_;
-    for (size_t axis = 0; convention_ == "full" && axis < after.size(); ++axis) after[axis] += strides_[axis] - 1;
-    const Shape pads = followed_by(followed_by({0, 0}, before_), followed_by({0, 0}, after));
-    Value* mean = b_.emit("AveragePool", {b_.emit("Pad", {x, b_.integers(pads)})},
-                          {{"kernel_shape", kernel_}, {"strides", strides_}});
-    return with_number(b_, "Mul", mean, static_cast<double>(element_count(kernel_)));
+    return with_number(b_, "Mul", mean_over_kernel(x), static_cast<double>(element_count(kernel_)));
   }
 
  private:
+  Value* with_zeros(Value* x, const Shape& after) const {
+    return b_.emit("Pad", {x, b_.integers(followed_by(followed_by({0, 0}, before_), followed_by({0, 0}, after)))});
+  }
+
+  /// With the zeros spelt out, every window has the same divisor.
+  Value* mean_over_kernel(Value* x) const {
+    Shape after = after_;
+    for (size_t axis = 0; convention_ == "full" && axis < after.size(); ++axis) after[axis] += strides_[axis] - 1;
+    return b_.emit("AveragePool", {with_zeros(x, after)}, {{"kernel_shape", kernel_}, {"strides", strides_}});
+  }
+
   /// Rounding up, MXNet keeps a window that starts in the padding and ONNX does not. It holds `of_nothing`.
   Value* pool(std::string_view op, Value* x, OnnxAttributes attributes, double of_nothing) const {
     const bool rounds_up = convention_ == "full";
@@ -65,6 +76,8 @@ class Pooling {
   }
 
   Builder& b_;
+  /// The older operator counts its padding as zeros in a maximum, and always divides by the whole kernel.
+  bool is_v1_;
   bool global_;
   std::string convention_;
   bool counts_padding_;

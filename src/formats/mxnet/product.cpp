@@ -15,12 +15,6 @@ std::pair<Shape, Dims> free_axes(const Value* x, const Shape& summed) {
   return free;
 }
 
-template <class List>
-List followed_by(List first, const List& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 /// Sums the products of the two inputs over pairs of axes. The first input's other axes come first in the result.
 Value* contract(Builder& b, Shape x_summed, Shape y_summed) {
   Value* x = b.input(0);
@@ -59,16 +53,27 @@ Value* contract_ends(Builder& b) {
   return contract(b, last, row_major(count));
 }
 
-Value* batch_dot(Builder& b) {
-  b.ignore({"forward_stype"});
+Value* multiply_matrices(Builder& b, int64_t least_rank) {
+  const int64_t rank = b.input()->type.rank();
+  require(rank >= least_rank, "the inputs need {} axes or more, but one is {}", least_rank, b.input()->type);
   Value* x = b.flag("transpose_a") ? moved_axis(b, b.input(0), -1, -2) : b.input(0);
   Value* y = b.flag("transpose_b") ? moved_axis(b, b.input(1), -1, -2) : b.input(1);
-  const int64_t rank = x->type.rank();
-  require(rank >= 3, "the inputs need three axes or more, but one is {}", x->type);
   b.expect_rank(y, rank);
   for (int64_t axis = 0; axis < rank - 2; ++axis) b.expect(y->type.shape[axis], x->type.shape[axis], "the batch size");
   b.expect(x->type.shape[rank - 1], y->type.shape[rank - 2], "the size of the summed axis");
   return b.emit("MatMul", {x, y});
+}
+
+Value* batch_dot(Builder& b) {
+  b.ignore({"forward_stype"});
+  return multiply_matrices(b, 3);
+}
+
+Value* scaled_product(Builder& b) {
+  require(axis_of(b, b.input(), "axis", -2) == b.input()->type.rank() - 2, "the attribute axis must be -2");
+  Value* y = multiply_matrices(b, 2);
+  const auto alpha = b.get<double>("alpha", 1);
+  return alpha == 1 ? y : with_number(b, "Mul", y, alpha);
 }
 
 }  // namespace
@@ -78,6 +83,7 @@ Translations product_translations() {
       {"dot", single(dot)},
       {"_np_dot _npi_dot", single(numpy_dot)},
       {"batch_dot _npx_batch_dot", single(batch_dot)},
+      {"_linalg_gemm2 linalg_gemm2", single(scaled_product)},
       {"_npi_matmul", single([](Builder& b) { return b.emit("MatMul", {b.input(0), b.input(1)}); })},
       {"_npi_tensordot", single([](Builder& b) {
          return contract(b, b.get<Shape>("a_axes_summed", {}), b.get<Shape>("b_axes_summed", {}));

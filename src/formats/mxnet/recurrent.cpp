@@ -1,9 +1,12 @@
 #include <utility>
 
 #include "formats/mxnet/idioms.hpp"
+#include "ops/recurrent.hpp"
 
 namespace qfuse::mxnet {
 namespace {
+
+using ops::Recurrent;
 
 /// MXNet's RNN is a stack of layers, and each becomes one of ONNX's operators.
 class Stack {
@@ -46,6 +49,7 @@ class Stack {
       const Weights weights = weights_of_next_layer(layer == 0 ? features_ : sides_ * width_);
       Values inputs{x, weights.for_data, weights.for_state, weights.biases, lengths};
       for (size_t i = 0; i < last_states.size(); ++i) inputs.push_back(first_state(i, layer));
+      if (weights.projection && inputs[Recurrent::initial_hidden]) move_state_into_data(inputs, weights);
       Values outputs = emit_layer(std::move(inputs));
       if (weights.projection)
         for (const int i : {0, 1}) outputs[i] = b_.emit("MatMul", {outputs[i], weights.projection});
@@ -65,6 +69,7 @@ class Stack {
     Value* biases;
     /// [sides, units, width], or null.
     Value* projection = nullptr;
+    Value* for_projected_state = nullptr;
   };
 
   Value* take_matrix(int64_t& next, int64_t rows, int64_t columns) {
@@ -95,6 +100,7 @@ class Stack {
     if (projections.empty()) return weights;
     // ONNX has no projection. Its state stays whole, and whatever reads the state projects it first.
     Value* projection = joined(b_, projections, 0);
+    weights.for_projected_state = weights.for_state;
     weights.for_state = b_.emit("MatMul", {weights.for_state, projection});
     weights.projection = b_.transpose(projection, {0, 2, 1});
     return weights;
@@ -105,17 +111,36 @@ class Stack {
     Value* states = b_.input(2 + index);
     const auto is_zero = [](double value) { return value == 0; };
     if (states->constant && std::ranges::all_of(states->constant.to_vector<double>(), is_zero)) return nullptr;
-    require(index > 0 || projected_ == 0,
-            "the attribute projection_size is supported only with a first state of zeros");
+    const int64_t size = index == 0 ? width_ : units_;
     b_.expect_rank(states, 3);
     const Dims& shape = states->type.shape;
     const Dim& batch = b_.input()->type.shape[1];
     b_.expect(shape[0], layers_ * sides_, "the number of states");
-    b_.expect(shape[2], units_, "the size of a state");
+    b_.expect(shape[2], size, "the size of a state");
     Value* own = b_.slice(states, 0, layer * sides_, (layer + 1) * sides_);
-    if (shape[1] == 1 && batch != 1) return b_.emit("Expand", {own, b_.sizes({sides_, batch, units_})});
+    if (shape[1] == 1 && batch != 1) return b_.emit("Expand", {own, b_.sizes({sides_, batch, size})});
     b_.expect(batch, shape[1], "the size of the batch");
     return own;
+  }
+
+  /// A projected first state can't be made whole. It becomes more features, which are zero but in a side's first step.
+  void move_state_into_data(Values& inputs, const Weights& weights) {
+    Value* state = std::exchange(inputs[Recurrent::initial_hidden], nullptr);
+    const Dims shape = inputs[Recurrent::data]->type.shape;
+    Value* lengths = inputs[Recurrent::sequence_lengths] ? b_.cast(inputs[Recurrent::sequence_lengths], DType::i64)
+                                                         : b_.sizes({shape[0]});
+    Value* times = b_.unsqueeze(positions(b_, b_.size(shape[0])), {1});
+    Values features{inputs[Recurrent::data]};
+    Values columns{weights.for_data};
+    for (int64_t side = 0; side < sides_; ++side) {
+      Value* starts = b_.emit("Equal", {times, side == 0 ? b_.size(0) : with_number(b_, "Sub", lengths, 1)});
+      Value* own = masked(b_, b_.unsqueeze(starts, {2}), b_.slice(state, 0, side, side + 1), 0);
+      features.push_back(b_.reshape(own, {shape[0], shape[1], width_}));
+      Value* reads = b_.emit("Equal", {positions(b_, b_.size(sides_)), b_.size(side)});
+      columns.push_back(masked(b_, padded_to_rank(b_, reads, 3), weights.for_projected_state, 0));
+    }
+    inputs[Recurrent::data] = joined(b_, features, 2);
+    inputs[Recurrent::weights] = joined(b_, columns, 2);
   }
 
   Values emit_layer(Values inputs) {

@@ -8,12 +8,23 @@ namespace {
 /// The number of rows, as a scalar. It may have no formula, being the smaller of two sizes.
 Value* row_count(Builder& b, Value* rows) { return b.emit("Gather", {b.emit("Shape", {rows}), b.size(1)}); }
 
-/// (batch, classes, count): whether a row is valid and of a class. The data decides how many classes there are.
+/// (1, count): each number once. The data decides the count.
+Value* distinct(Builder& b, Value* numbers) {
+  constexpr int64_t highest = std::numeric_limits<int64_t>::max();
+  Value* list = joined(b, {b.integers({highest}), b.emit("Reshape", {numbers, b.integers({-1})})}, 0);
+  Value* falling = b.emit("TopK", {list, b.emit("Shape", {list})});
+  const auto part = [&](int64_t begin, int64_t end) {
+    return b.emit("Slice", {falling, b.integers({begin}), b.integers({end})});
+  };
+  Value* later = part(1, highest);
+  return b.emit("Gather", {later, b.emit("NonZero", {b.emit("Less", {later, part(0, -1)})})});
+}
+
+/// (batch, classes, count): whether a row is valid and of a class.
 Value* membership(Builder& b, Value* classes, Value* valid) {
   Value* ids = masked(b, valid, b.cast(classes, DType::i64), 0);
-  const auto extreme = [&](std::string_view op) { return b.emit(op, {ids}, {{"keepdims", 0}}); };
-  Value* all = b.emit("Range", {extreme("ReduceMin"), with_number(b, "Add", extreme("ReduceMax"), 1), b.size(1)});
-  return b.emit("And", {b.emit("Equal", {b.unsqueeze(ids, {1}), b.unsqueeze(all, {1})}), b.unsqueeze(valid, {1})});
+  Value* all = b.unsqueeze(distinct(b, ids), {2});
+  return b.emit("And", {b.emit("Equal", {b.unsqueeze(ids, {1}), all}), b.unsqueeze(valid, {1})});
 }
 
 }  // namespace

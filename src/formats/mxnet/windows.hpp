@@ -14,11 +14,6 @@ inline Shape per_axis(Builder& b, std::string_view name, size_t axes, int64_t ot
   return numbers;
 }
 
-inline Shape followed_by(Shape first, const Shape& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 inline bool has_channels_last(Builder& b) {
   return b.choice("layout", {"NCHW", "NCW", "NCDHW", "NWC", "NHWC", "NDHWC"}).ends_with('C');
 }

@@ -25,10 +25,23 @@ Tensor convert(Tensor tensor, DType dtype) {
 
 }  // namespace
 
+Shape Port::as_taken(const Shape& shape) const {
+  if (!is_flattened || shape.size() <= 2) return shape;
+  const int64_t size = element_count(std::span(shape).subspan(1));
+  return never_equal(size, type.shape[1]) ? shape : Shape{shape[0], size};
+}
+
+Shape Port::as_batch(const Shape& shape) const {
+  if (is_flattened && type.shape[1] == element_count(shape)) return {1, element_count(shape)};
+  Shape batch = as_taken(shape);
+  if (std::ssize(batch) + 1 == type.rank()) batch.insert(batch.begin(), 1);
+  return batch;
+}
+
 std::optional<Dim> batch_axis(std::span<const Port> inputs) {
   std::optional<Dim> batch;
   for (const Port& input : inputs) {
-    if (input.type.rank() < 2) return std::nullopt;
+    if (input.type.rank() < 2 || input.is_time_first) return std::nullopt;
     const Dim& first = input.type.shape[0];
     // Dynamic sizes often have different names, or none, and still mean the same batch.
     if (first == 0 || (batch && first != *batch && (first.is_constant() || batch->is_constant()))) return std::nullopt;
@@ -57,12 +70,14 @@ ArraySamples::ArraySamples(const SampleFile& file, std::span<const Port> inputs)
 }
 
 void ArraySamples::add(NpyReader reader, const Port& input) {
-  const std::span<const int64_t> shape = reader.shape();
+  const Shape taken = input.is_flattened ? input.as_batch(reader.shape()) : reader.shape();
+  const std::span<const int64_t> shape = taken;
   const std::span<const Dim> wanted = std::span(input.type.shape).subspan(batched_ ? 1 : 0);
   const bool fits = shape.size() >= wanted.size() && std::ssize(shape) <= input.type.rank() + 1 &&
                     std::ranges::equal(shape.last(wanted.size()), wanted, std::not_fn(never_equal));
   if (!fits || !converts(reader.dtype(), input.type.dtype))
-    fail("it holds {}{}, but the input '{}' takes {}", reader.dtype(), bracketed(shape), input.name, input.type);
+    fail("it holds {}{}, but the input '{}' takes {}", reader.dtype(), bracketed(reader.shape()), input.name,
+         input.type);
 
   const int64_t count = element_count(shape.first(shape.size() - wanted.size()));
   require(arrays_.empty() || count == count_, "it holds {} samples, but the array before it holds {}", count, count_);

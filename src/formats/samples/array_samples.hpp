@@ -15,6 +15,15 @@ namespace qfuse {
 struct Port {
   std::string name;
   Type type;
+  /// It is [batch, size] only because the network flattens it first, and so may come with more axes.
+  bool is_flattened = false;
+  /// Its first axis holds the steps of a recurrent layer, which cannot run apart.
+  bool is_time_first = false;
+
+  /// A batch's shape after any flattening. One that will be refused stays as it is, for the message.
+  Shape as_taken(const Shape& shape) const;
+  /// The same, where a lone sample may lack its batch axis.
+  Shape as_batch(const Shape& shape) const;
 };
 
 /// The size of the first axis, if all inputs have one that can count samples.
