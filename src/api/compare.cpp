@@ -73,7 +73,7 @@ std::unique_ptr<Program> compile_exposing(const Model& model, std::vector<Expose
 
 }  // namespace
 
-Comparer::Comparer(const Model& first, const Model& second) {
+Comparer::Comparer(const Model& first, const Model& second) : first_(first), second_(second) {
   const std::vector<Port>& theirs = second.outputs();
   require(first.inputs().size() == second.inputs().size() && first.outputs().size() == theirs.size(),
           "the models do not pair up: one has {} inputs and {} outputs, the other {} and {}", first.inputs().size(),
@@ -126,10 +126,10 @@ void Comparer::add_outputs(Tensors first, Tensors second, int64_t samples) {
 void Comparer::add_layers(Tensors inputs) {
   if (!first_exposed_) return;
   std::vector<Tensor> references(layer_noise_.size());
-  first_exposed_->run(inputs, {[&](int64_t index, const Tensor& value) {
+  first_exposed_->run(first_.as_taken(inputs), {[&](int64_t index, const Tensor& value) {
                         references[index] = undivided(value, divisors_[index].first);
                       }});
-  second_exposed_->run(inputs, {[&](int64_t index, const Tensor& value) {
+  second_exposed_->run(second_.as_taken(inputs), {[&](int64_t index, const Tensor& value) {
                          if (references[index] && references[index].shape() == value.shape())
                            layer_noise_[index].add(references[index].elements<float>(),
                                                    undivided(value, divisors_[index].second).elements<float>());

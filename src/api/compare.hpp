@@ -47,6 +47,8 @@ class Comparer {
   Comparison result() const;
 
  private:
+  Model first_;
+  Model second_;
   Comparison comparison_;
   /// For each output of the first model, the second's.
   std::vector<size_t> partners_;

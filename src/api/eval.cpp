@@ -71,7 +71,9 @@ class Scorer {
 
 Evaluation score_and_compare(std::span<const Model> models, const DataSet& data, const EvalOptions& options) {
   require(models.size() == 1 || models.size() == 2, "it takes one or two models, not {}", models.size());
-  SampleReader reader = open_samples(models[0], {data.paths, shared_image_options(models, data)});
+  // A model that flattens its input takes whatever the other does.
+  const Model& stricter = std::ranges::any_of(models[0].inputs(), &Port::is_flattened) ? models.back() : models[0];
+  SampleReader reader = open_samples(stricter, {data.paths, shared_image_options(models, data)});
   const auto names = options.class_names.empty() ? std::vector<std::string>() : read_class_names(options.class_names);
   const bool from_records = options.labels.empty() && std::ranges::all_of(reader.files(), &SampleFile::has_records);
   std::vector<std::string> labels;

@@ -9,7 +9,7 @@
 #include "formats/mxnet/mxnet.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "formats/samples/parse.hpp"
-#include "ops/recurrent.hpp"
+#include "graph/time_axis.hpp"
 
 namespace qfuse {
 namespace {
@@ -18,17 +18,6 @@ bool is_flattened(const Graph& graph, const Value& input) {
   const auto listed = graph.metadata.find(std::string(flattened_inputs_key));
   return input.type.rank() == 2 && listed != graph.metadata.end() &&
          std::ranges::count(split(listed->second, "\n"), input.name) > 0;
-}
-
-bool is_time_first(const Graph& graph, const Value& input) {
-  if (input.type.rank() == 0 || input.type.shape[0].is_constant()) return false;
-  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
-    const auto steps_along_it = [&](const auto* layer) {
-      return layer && node.input(0)->type.shape[layer->layout ? 1 : 0] == input.type.shape[0];
-    };
-    return steps_along_it(node.op.as<ops::LSTM>()) || steps_along_it(node.op.as<ops::GRU>()) ||
-           steps_along_it(node.op.as<ops::RNN>());
-  });
 }
 
 }  // namespace
@@ -100,12 +89,16 @@ std::vector<Tensor> Model::in_input_order(NamedTensors named) const {
   return ordered;
 }
 
+std::vector<Tensor> Model::as_taken(Tensors inputs) const {
+  std::vector<Tensor> taken;
+  for (const Tensor& input : inputs) taken.push_back(input.reshaped(state_->as_taken(taken.size(), input.shape())));
+  return taken;
+}
+
 std::vector<Tensor> Model::run(Tensors inputs, const RunHooks& hooks) const {
   return with_plain_errors([&] {
-    if (std::ranges::none_of(state_->inputs, &Port::is_flattened)) return state_->program.run(inputs, hooks);
-    std::vector<Tensor> taken;
-    for (const Tensor& input : inputs) taken.push_back(input.reshaped(state_->as_taken(taken.size(), input.shape())));
-    return state_->program.run(taken, hooks);
+    const bool reshapes = std::ranges::any_of(state_->inputs, &Port::is_flattened);
+    return reshapes ? state_->program.run(as_taken(inputs), hooks) : state_->program.run(inputs, hooks);
   });
 }
 

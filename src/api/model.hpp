@@ -50,6 +50,8 @@ class Model {
 
   /// Puts tensors into the order of `inputs`. Refuses unknown names and missing inputs.
   std::vector<Tensor> in_input_order(NamedTensors named) const;
+  /// With the inputs flattened that the graph takes so.
+  std::vector<Tensor> as_taken(Tensors inputs) const;
   /// Takes tensors in the order of `inputs`, and returns them in that of `outputs`.
   std::vector<Tensor> run(Tensors inputs, const RunHooks& hooks = {}) const;
   std::vector<StepInfo> plan(std::span<const Shape> inputs) const;

@@ -76,6 +76,8 @@ def test_a_flattened_input_takes_any_rank(project, save):
     for data, count in (("stack.npy", 30), ("one.npy", 1)):
         project.call(f"run net.onnx {data} -o out.npy")
         assert decibels(np.load(project / "out.npy"), expected[:count]) > 80
+    for pair in ("net-symbol.json net.onnx", "net.onnx net-symbol.json"):
+        assert project.json(f"eval {pair} --data stack.npy")["comparison"]["top1_agreement"] == 1
     np.save(project / "double.npy", project.stack.reshape(15, 6, 16, 16))
     assert "15, 6, 16, 16" in project.error("run net.onnx double.npy")
     # Each sample's one channel looks like a batch axis.

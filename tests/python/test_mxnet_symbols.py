@@ -223,3 +223,15 @@ def test_a_broken_file(net):
         net.path.write_text(text)
         with pytest.raises(qfuse.Error, match=r"m-symbol\.json: .*" + message):
             qfuse.load(net.path)
+
+
+def test_each_range_has_a_name_that_gives_it_back(mxnet):
+    code = """
+        layer = lambda x: sym.FullyConnected(x, num_hidden=32)
+        sym.concat(layer(x), layer(sym.exp(x)))
+    """
+    net = mxnet.checkpoint(code, x=(6, 8, 2, 2))
+    int8 = qfuse.quantize(net.load(), [net.feeds()], tolerance=np.inf)
+    assert all(int8.report.ranges)
+    again = qfuse.quantize(net.load(), [net.feeds()], ranges=int8.report.ranges, tolerance=np.inf)
+    assert_matches_mxnet(again.run(net.feeds()), net.run(net.feeds()), 25)

@@ -82,6 +82,10 @@ void Draft::translate(const std::vector<Type>& input_types) {
     for (size_t i = 0; i < outputs.size(); ++i)
       if (outputs[i] && outputs[i]->name.empty())
         outputs[i]->name = value_names.take(output_name(node(), i, outputs.size()));
+    // Ranges are known by name, also those of values that MXNet never had.
+    for (const Node* part : added)
+      for (Value* value : part->outputs)
+        if (value->name.empty()) value->name = value_names.take(part->name + "_output");
   }
 
   UniqueNames output_names;
@@ -91,10 +95,7 @@ void Draft::translate(const std::vector<Type>& input_types) {
                                  : network.output_names[i++];
     graph.add_output(output_names.take(name), value_at(entry));
   }
-  for (const auto& [value, range] : ranges) {
-    if (value->name.empty()) value->name = value_names.take(value->producer ? value->producer->name + "_output" : "");
-    model.ranges[value->name] = range;
-  }
+  for (const auto& [value, range] : ranges) model.ranges[value->name] = range;
   graph.remove_unused();
   std::set<std::string> remaining;
   for (const Node& kept : graph.nodes())
