@@ -23,6 +23,7 @@ set(package_dir "${PROJECT_BINARY_DIR}/python/qfuse")
 glob_sources(binding_sources python/bindings)
 if(binding_sources)
   nanobind_add_module(_core NB_STATIC NB_DOMAIN qfuse NB_SUPPRESS_WARNINGS ${binding_sources})
+  target_include_directories(_core SYSTEM PRIVATE "${QFUSE_SITE_PACKAGES}/numpy/_core/include")
   target_link_libraries(_core PRIVATE qfuse_api)
   target_link_options(_core PRIVATE
     -static-libstdc++ "LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/python_exports.map")

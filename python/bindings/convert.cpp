@@ -1,7 +1,11 @@
 #include "convert.hpp"
 
-#include <nanobind/ndarray.h>
+// The oldest NumPy that the module is to load beside.
+#define NPY_TARGET_VERSION NPY_1_23_API_VERSION
+#define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
+#include <numpy/arrayobject.h>
 
+#include <map>
 #include <optional>
 
 namespace qfuse::python {
@@ -38,26 +42,19 @@ std::shared_ptr<Py_buffer> usable_buffer(nb::handle array) {
   return usable ? buffer : nullptr;
 }
 
-nb::dlpack::dtype to_dlpack(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
+int numpy_type(DType dtype) {
   require(dtype != DType::bf16, "NumPy has no type for {}", dtype);
-  const Code code = is_float(dtype)           ? Code::Float
-                    : dtype == DType::boolean ? Code::Bool
-                    : dtype >= DType::u8      ? Code::UInt
-                                              : Code::Int;
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+  using enum DType;
+  static const std::map<DType, int> types{{f32, NPY_FLOAT32}, {f64, NPY_FLOAT64}, {f16, NPY_FLOAT16},
+                                          {i8, NPY_INT8},     {i16, NPY_INT16},   {i32, NPY_INT32},
+                                          {i64, NPY_INT64},   {u8, NPY_UINT8},    {u16, NPY_UINT16},
+                                          {u32, NPY_UINT32},  {u64, NPY_UINT64},  {boolean, NPY_BOOL}};
+  return types.at(dtype);
 }
 
 nb::object checked(PyObject* result) {
   if (!result) nb::raise_python_error();
   return nb::steal(result);
-}
-
-/// nanobind's own conversion imports NumPy on each call, which takes longer than a small model's run.
-nb::object as_numpy_array(nb::handle buffer) {
-  static nb::handle asarray;  // Set under the GIL; a static's own lock could deadlock with the import's.
-  if (!asarray.is_valid()) asarray = nb::object(nb::module_::import_("numpy").attr("asarray")).release();
-  return asarray(buffer);
 }
 
 bool is_mapping(nb::handle object) {
@@ -92,13 +89,15 @@ std::vector<std::string> to_texts(nb::handle texts) {
   return result;
 }
 
+/// Through NumPy's own C API, since any detour takes longer than a small model's run.
 nb::object to_python(Tensor tensor) {
-  const nb::dlpack::dtype dtype = to_dlpack(tensor.dtype());
-  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  std::byte* elements = tensor.data();
-  const nb::capsule owner(new Tensor(std::move(tensor)),
-                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-  return as_numpy_array(nb::ndarray<nb::array_api>(elements, shape.size(), shape.data(), owner, nullptr, dtype).cast());
+  if (PyArray_ImportNumPyAPI() < 0) nb::raise_python_error();
+  nb::object array = checked(
+      PyArray_SimpleNewFromData(tensor.rank(), tensor.shape().data(), numpy_type(tensor.dtype()), tensor.data()));
+  nb::capsule owner(new Tensor(std::move(tensor)), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  if (PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()), owner.release().ptr()) < 0)
+    nb::raise_python_error();
+  return array;
 }
 
 Feeds::Feeds(const Model& model, nb::handle inputs) {

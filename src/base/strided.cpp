@@ -10,7 +10,6 @@ namespace {
 
 constexpr int64_t transposed_block = 32;  // The lines that a block reads and writes stay in the first cache.
 constexpr int64_t block_elements = 8192;
-constexpr int64_t bytes_per_thread = 32 << 10;
 
 }  // namespace
 

@@ -88,9 +88,13 @@ class StridedLoop {
 /// Copies elements between two layouts of one shape, on up to `threads` threads. Made once, run many times.
 class StridedCopy {
  public:
+  /// The least that pays for a thread.
+  static constexpr int64_t bytes_per_thread = 32 << 10;
+
   StridedCopy(const Layout& from, const Layout& to, int64_t element_size, int threads = 1);
   /// The pointers are the starts of the buffers: the layouts' offsets are added here.
   void operator()(const std::byte* from, std::byte* to) const;
+  int threads() const { return threads_; }
 
  private:
   template <class T>

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/strided.hpp"
+#include "base/thread_pool.hpp"
 #include "graph/rewrite.hpp"
 #include "ops/fused.hpp"
 #include "ops/movement.hpp"
@@ -255,14 +256,24 @@ void Planner::add_copy(StepInfo info, std::span<const Placed> from, std::span<co
   };
   std::vector<Copy> copies;
   std::vector<Placed> touched;
+  int64_t bytes = 0;
+  bool shares_out_parts = true;
   for (size_t i = 0; i < from.size(); ++i) {
     copies.push_back(
         {StridedCopy(from[i].layout, to[i].layout, size_of(to[i].dtype), threads()), from[i].buffer, to[i].buffer});
     touched.insert(touched.end(), {from[i], to[i]});
+    bytes += to[i].layout.size() * size_of(to[i].dtype);
+    // Parts that interleave would share cache lines.
+    shares_out_parts =
+        shares_out_parts && copies.back().run.threads() == 1 && to[i].layout.is_dense(to[i].layout.order());
   }
+  const int sharing = shares_out_parts ? threads_for(bytes, StridedCopy::bytes_per_thread, threads()) : 1;
   add_step({std::move(info),
-            [copies = std::move(copies)](const Frame& frame) {
-              for (const Copy& copy : copies) copy.run(frame.buffers[copy.from], frame.buffers[copy.to]);
+            [copies = std::move(copies), sharing](const Frame& frame) {
+              parallel_for(std::ssize(copies), sharing, [&](int64_t index) {
+                const Copy& copy = copies[index];
+                copy.run(frame.buffers[copy.from], frame.buffers[copy.to]);
+              });
             }},
            touched);
 }
