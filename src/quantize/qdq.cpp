@@ -113,12 +113,12 @@ Graph insert_qdq(const Graph& graph, const Selection& selection, std::span<const
   }
 
   const int threads = calibration.threads();
-  const LayerScales usual{recipe.granularity, recipe.headroom_from};
+  const LayerScales usual{recipe.granularity, recipe.headroom};
   for (const Multiplication& layer : selection.layers) {
     Node& node = twin_of(quantized, layer.node);
     if (layer.is_int8_layer()) {
       const LayerScales scales{
-          usual.granularity,         usual.headroom_from,    step_of(steps, layer.data(), layer.node),
+          usual.granularity,         usual.headroom,         step_of(steps, layer.data(), layer.node),
           output_step(layer, steps), divisors[layer.data()], output_divisors[layer.node]};
       const std::vector<float> bias =
           replace_weights(quantized, node, 1, FloatWeights::of(layer), scales, calibration.moments_of(layer), threads);

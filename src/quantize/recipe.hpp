@@ -30,6 +30,15 @@ enum class Mode : uint8_t {
 /// What has a scale of its own.
 enum class Granularity : uint8_t { channel, tensor };
 
+/// Weights leave a few levels unused, so that CPUs without VNNI multiply them faster.
+struct Headroom {
+  /// A layer with fewer uses all levels.
+  int64_t fewest_weights = 0;
+  /// Above this root mean square, quads begin to find no partner in `pair_quads`. It leaves the weights 38 dB, more
+  /// than activations get, and it binds only on channels without outliers, which lose the least to rounding.
+  float typical_level = 24;
+};
+
 /// The user's choices about what is rounded, and how.
 struct Recipe {
   Calibrator calibration = Calibrator::mse;
@@ -39,8 +48,7 @@ struct Recipe {
   NamedRanges ranges{};
   Mode mode = Mode::smart;
   Granularity granularity = Granularity::channel;
-  /// Layers of at least this many weights leave a few levels unused, so that CPUs without VNNI multiply them faster.
-  int64_t headroom_from = 0;
+  Headroom headroom{};
   /// Node names or shell-style patterns. One that matches nothing is an error.
   std::vector<std::string> keep_float{};
   /// Operators, such as "Conv". One that matches nothing is an error.

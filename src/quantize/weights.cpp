@@ -13,9 +13,6 @@ namespace qfuse {
 namespace {
 
 constexpr int max_level = 127;
-// Above this root mean square, too few quads find a partner in `pair_quads`. It leaves the weights 38 dB, more than
-// activations get, and it binds only on channels without outliers, which lose the least to rounding.
-constexpr float max_typical_level = 24;
 // Other engines keep the bias in 32 bits, in units of the two scales' product.
 constexpr float max_bias_level = 0x1p30F;
 constexpr float min_scale = 1e-18F;
@@ -27,7 +24,7 @@ enum class Pairs : uint8_t { none, even, all };
 
 bool are_paired(int64_t first, Pairs pairs) { return pairs == Pairs::all || (pairs == Pairs::even && first % 2 == 0); }
 
-float scale_of(std::span<const float> weights, Pairs pairs) {
+float scale_of(std::span<const float> weights, Pairs pairs, float max_typical_level) {
   float scale = 0;
   double squares = 0;
   for (int64_t i = 0; i < std::ssize(weights); ++i) {
@@ -162,7 +159,7 @@ RoundedWeights round_weights(const FloatWeights& original, const LayerScales& sc
   const int64_t outputs = weights.shape().front();
   const int64_t inputs = weights.shape().back();
   const int64_t depth = weights.size() / outputs;
-  const bool keeps_headroom = original.summed_in_pairs && weights.size() >= scales.headroom_from;
+  const bool keeps_headroom = original.summed_in_pairs && weights.size() >= scales.headroom.fewest_weights;
   const Pairs pairs = !keeps_headroom ? Pairs::none : inputs % 2 == 0 ? Pairs::even : Pairs::all;
   const bool per_channel = scales.granularity == Granularity::channel;
 
@@ -179,7 +176,8 @@ RoundedWeights round_weights(const FloatWeights& original, const LayerScales& sc
     const float bias = rounded.bias[output] /= divisor;
     const std::optional<float> former = per_channel && !moments ? former_scale_of(own) : std::nullopt;
     const float scale = former ? usable_scale(*former, bias, {.input = scales.input})
-                               : usable_scale(scale_of(own, pairs), bias, per_channel ? scales : LayerScales{});
+                               : usable_scale(scale_of(own, pairs, scales.headroom.typical_level), bias,
+                                              per_channel ? scales : LayerScales{});
     channels[output] = {own, levels.elements<int8_t>().subspan(output * depth, depth), scale,
                         former ? Pairs::none : pairs};
   });

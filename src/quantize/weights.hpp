@@ -35,8 +35,7 @@ struct RoundedWeights {
 
 struct LayerScales {
   Granularity granularity = Granularity::channel;
-  /// As in `Recipe`.
-  int64_t headroom_from = 0;
+  Headroom headroom{};
   /// The step of the rounded input, if that is fixed.
   std::optional<float> input{};
   /// That of the layer's result, if nothing but a clamp or a move comes before its rounding.

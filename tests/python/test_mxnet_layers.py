@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import qfuse
+from mxnet_oracle import assert_matches_mxnet
 
 IMAGE = ("N", 4, "H", "W")
 LINE = ("N", 4, "W")
@@ -262,6 +263,13 @@ def test_a_time_axis_is_not_taken_for_samples(mxnet, cli, tmp_path):
     np.save(tmp_path / "stack.npy", [feeds["x"] for feeds in sequences])
     assert cli("run", net.path, "stack.npy", "-o", "out.npy", cwd=tmp_path).returncode == 0
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), [net.run(feeds)[0] for feeds in sequences], atol=1e-5)
+
+
+def test_sequences_are_calibrated_whole(mxnet):
+    net = mxnet.checkpoint("mx.gluon.rnn.LSTM(32, input_size=32)(x)", x=(7, 2, 32))
+    int8 = qfuse.quantize(net.load(), [net.feeds(seed) for seed in range(12)])
+    assert int8.report.calibration_samples + int8.report.checked_samples == 12
+    assert_matches_mxnet(int8.run(net.feeds(12)), net.run(net.feeds(12)), 25)
 
 
 def test_each_sequence_ends_at_its_length(mxnet):
