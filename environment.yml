@@ -21,5 +21,7 @@ dependencies:
   - miniz 3.*
   - gtest 1.*
   - nanobind 2.*
+  # For its headers only.
+  - numpy 2.*
   - clang-format 21.*
   - clang-tools 21.*
