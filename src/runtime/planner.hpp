@@ -4,8 +4,8 @@
 #include <map>
 #include <typeindex>
 
-#include "base/memory.hpp"
 #include "base/cpu.hpp"
+#include "base/memory.hpp"
 #include "kernels/kernel.hpp"
 #include "runtime/plan.hpp"
 

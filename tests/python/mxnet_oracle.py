@@ -160,6 +160,8 @@ class Oracle:
             "PYTHONPATH": str(mxnet_environment.HERE),
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
+            # Its INT8 results differ between instruction sets.
+            "DNNL_MAX_CPU_ISA": "AVX2",
             # Errors surface in the call that causes them.
             "MXNET_ENGINE_TYPE": "NaiveEngine",
             # Nothing is fused unless a test asks for it.

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -30,12 +31,19 @@ def pip(venv, *arguments):
 
 
 @pytest.fixture(scope="module")
-def venv(tmp_path_factory):
+def venv(tmp_path_factory, qfuse_command):
     # The tests' own Python comes with a recent libstdc++, which would hide a dependency on one.
     python = os.environ.get("QFUSE_USER_PYTHON", sys.executable)
     folder = tmp_path_factory.mktemp("venv")
     run(python, "-m", "venv", "--without-pip", folder)
-    pip(folder, "install", ROOT)
+    # An empty folder at the build tree's own path lets ccache serve nearly every object.
+    build = qfuse_command.parent
+    aside = build.rename(build.with_name(f"{build.name}-aside-{os.getpid()}"))
+    try:
+        pip(folder, "install", f"--config-settings=build-dir={build}", ROOT)
+    finally:
+        shutil.rmtree(build, ignore_errors=True)
+        aside.rename(build)
     return folder
 
 
