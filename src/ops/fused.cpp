@@ -7,11 +7,6 @@ namespace {
 
 Fact as_float(const Type& type) { return {{DType::f32, type.shape}}; }
 
-Type stored(Dims shape, const Epilogue& epilogue) {
-  return {epilogue.dtype, std::move(shape),
-          epilogue.dtype == DType::u8 ? std::optional(epilogue.output) : std::nullopt};
-}
-
 Type finished(Dims shape, const Epilogue& epilogue, const Operands& in) {
   if (epilogue.has_addend()) {
     const Type& addend = in[in.size() - 1];
@@ -22,6 +17,11 @@ Type finished(Dims shape, const Epilogue& epilogue, const Operands& in) {
 }
 
 }  // namespace
+
+Type stored(Dims shape, const Epilogue& epilogue) {
+  return {epilogue.dtype, std::move(shape),
+          epilogue.dtype == DType::u8 ? std::optional(epilogue.output) : std::nullopt};
+}
 
 Type Layer::infer(const Operands& in) const {
   if (conv) {

@@ -57,6 +57,9 @@ struct Average {
   Type infer(const Operands& in) const;
 };
 
+/// The type of what an epilogue stores.
+Type stored(Dims shape, const Epilogue& epilogue);
+
 /// The name that users know an operator by: for one of these, that of the file's operator at its heart.
 std::string_view main_operator(const Op& op);
 

@@ -1,5 +1,6 @@
 #include "ops/quantized.hpp"
 
+#include "ops/fused.hpp"
 #include "ops/matmul.hpp"
 #include "ops/movement.hpp"
 
@@ -8,8 +9,7 @@ namespace qfuse::ops {
 Type Int8Product::infer(const Operands& in) const {
   const Fact a{{DType::f32, in[0].shape}};
   const Fact b{{DType::f32, in[3].shape}};
-  return {epilogue.dtype, MatMul{}.infer(Operands({&a, &b})).shape,
-          epilogue.dtype == DType::u8 ? std::optional(epilogue.output) : std::nullopt};
+  return stored(MatMul{}.infer(Operands({&a, &b})).shape, epilogue);
 }
 
 Type Embedding::infer(const Operands& in) const {

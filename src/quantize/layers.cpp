@@ -37,7 +37,6 @@ Multiplication examine(const Node& node) {
   const std::optional<LinearMap> map = as_linear_map(node);
   if (!map || !node.input(1)->constant) return {&node, layer, {}, "no INT8 kernel takes such weights"};
   const Tensor& weights = node.input(1)->constant;
-  if (weights.rank() > Target::max_image_rank) return {&node, layer, {}, "it has too many spatial axes"};
   if (!all_finite(map->bias)) return {&node, layer, {}, "its weights are not all finite"};
   return {&node, layer, *map, fault_of(weights, weights.size() / std::ssize(map->bias))};
 }
