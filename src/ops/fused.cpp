@@ -24,17 +24,21 @@ Type stored(Dims shape, const Epilogue& epilogue) {
 }
 
 Type Layer::infer(const Operands& in) const {
+  const auto mapped = [&](Type type) {
+    if (!byte_map.empty()) type.quantization = byte_map.output;
+    return type;
+  };
   if (conv) {
     const Fact data = as_float(in[0]);
     const Fact weights = as_float(in[1]);
-    return finished(conv->infer(Operands({&data, &weights})).shape, epilogue, in);
+    return mapped(finished(conv->infer(Operands({&data, &weights})).shape, epilogue, in));
   }
   Dims shape = in[0].shape;
   const Dim& depth = in[1].shape[1 - output_axis];
   require(!never_equal(shape.back(), depth), "the input {} has {} features, but the weights take {}", in[0],
           shape.back(), depth);
   shape.back() = in[1].shape[output_axis];
-  return finished(std::move(shape), epilogue, in);
+  return mapped(finished(std::move(shape), epilogue, in));
 }
 
 Dim Layer::multiply_adds(const Operands& in, const Type& output) const {

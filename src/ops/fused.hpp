@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "base/byte_map.hpp"
 #include "base/epilogue.hpp"
 #include "graph/op.hpp"
 #include "ops/conv.hpp"
@@ -20,6 +21,10 @@ struct Layer {
   /// The axis of the weights that runs along the output's channels.
   int64_t output_axis = 0;
   Epilogue epilogue{};
+  /// What each output channel's int8 weights stand above, where the differences don't fit a byte. Else empty.
+  std::vector<int8_t> weight_zero_points{};
+  /// What an INT8 layer does to the bytes that its epilogue stores.
+  ByteMap byte_map{};
 
   int64_t channel_axis(int64_t rank) const { return conv ? 1 : rank - 1; }
   Type infer(const Operands& in) const;
