@@ -7,7 +7,7 @@ PROVISION := $(PYTHON) cmake/provision.py
 WITH_QFUSE := env QFUSE_BUILD="$(abspath $(BUILD))" PYTHONPATH="$(abspath $(BUILD))/python:$(CURDIR)/examples"
 CXX_FILES = $(shell find $(wildcard cli cmake include python src tests) -name '*.cpp' -o -name '*.hpp' -o -name '*.h')
 
-.PHONY: build test test-cpp test-python demo benchmark networks lint format clean
+.PHONY: build test test-cpp test-python demo benchmark networks check-networks lint format clean
 .NOTPARALLEL:
 
 build: $(BUILD)/configured
@@ -38,6 +38,9 @@ benchmark: build
 networks:
 	@$(PROVISION) --environment benchmarks/pytorch.yml --group export \
 	  python benchmarks/export_networks.py --output $(BUILD)/networks $(ARGS)
+
+check-networks: build
+	@$(PROVISION) --group dev $(WITH_QFUSE) python benchmarks/check_networks.py $(or $(ARGS),$(BUILD)/networks)
 
 lint: build
 	@$(PROVISION) clang-format --dry-run --Werror $(CXX_FILES)

@@ -6,14 +6,24 @@ import sys
 from pathlib import Path
 
 import concat_part
+import files_part
 import fusions_part
 import mxnet_part
 import networks
 import onnx_part
+import overheads_part
 import photos
 import report
 
-PARTS = {"onnx": onnx_part.run, "mxnet": mxnet_part.run, "concat": concat_part.run, "fusions": fusions_part.run}
+PARTS = {
+    "onnx": onnx_part.run,
+    "files": files_part.run,
+    "overheads": overheads_part.run,
+    "mxnet": mxnet_part.run,
+    "concat": concat_part.run,
+    "fusions": fusions_part.run,
+}
+TEST_MODELS = networks.ROOT.parent / "shared" / "data" / "onnx"
 PART_OF_MODEL = dict.fromkeys(networks.NETWORKS, "onnx") | dict.fromkeys(mxnet_part.NETWORKS, "mxnet")
 
 
@@ -26,8 +36,10 @@ def positive(text: str) -> int:
 def parse_options() -> argparse.Namespace:
     build = Path(os.environ.get("QFUSE_BUILD", "build"))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, help="the tables; without it, all or those of --models")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, help="the tables; without it, all, or those of the rows")
     parser.add_argument("--models", nargs="+", choices=PART_OF_MODEL, help="the rows; without it, all")
+    parser.add_argument("--folder", type=Path, default=TEST_MODELS, help="the ONNX models of the part 'files'")
+    parser.add_argument("--files", nargs="+", metavar="WORD", help="only those with one of these in their names")
     parser.add_argument("--threads", type=positive, default=2, help="for each engine")
     parser.add_argument("--batch", type=positive, default=1, help="images in a run of an ONNX network")
     parser.add_argument("--batches", type=positive, nargs="+", default=[1, 64], help="the same for MXNet checkpoints")
@@ -41,7 +53,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--cache", type=Path, default=build / "benchmark", help="where quantized files are kept")
     options = parser.parse_args()
     has_rows = dict.fromkeys(PART_OF_MODEL[name] for name in options.models or PART_OF_MODEL)
-    options.parts = options.parts or list(has_rows if options.models else PARTS)
+    asked_for = [*(has_rows if options.models else ()), *(["files"] if options.files else ())]
+    possible = [part for part in PARTS if part != "files" or options.folder != TEST_MODELS or TEST_MODELS.is_dir()]
+    options.parts = options.parts or asked_for or possible
     options.models = options.models or list(PART_OF_MODEL)
     if empty := {part for part in options.parts if part in PART_OF_MODEL.values()} - has_rows.keys():
         parser.error(f"--models has no network of the part {empty.pop()}")
@@ -53,7 +67,8 @@ def main() -> None:
     # The peers would otherwise send usage reports, from threads of their own.
     os.environ.update(NNCF_CI="1", OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
     options.cache.mkdir(parents=True, exist_ok=True)
-    options.calib = options.calib or photos.write_calibration_photos(options.cache / "photos")
+    if {"onnx", "mxnet", "fusions"} & set(options.parts):
+        options.calib = options.calib or photos.write_calibration_photos(options.cache / "photos")
 
     print(f"Median time of a run through Python over up to {options.rounds} rounds; {options.threads} threads.")
     print(report.machine())

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 from mxnet_environment import mxnet_python
 
 Floats = NDArray[np.float32]
+Inputs = Floats | dict[str, NDArray[Any]]
+"""A batch for a network's only input, or arrays by name."""
 
 # A run of more seconds than this needs no warm-up and no repeats.
 LONG_RUN = 0.5
@@ -31,7 +34,7 @@ def wait_until_idle() -> None:
 
 
 class Engine(ABC):
-    """One for networks takes a file, a batch, threads, and the precision of whatever the file leaves in float."""
+    """One for networks takes a file, inputs, threads, and the precision of whatever the file leaves in float."""
 
     title: str
     is_slow = False
@@ -43,7 +46,7 @@ class Engine(ABC):
 
     @abstractmethod
     def run(self) -> Any:
-        """Takes the float batch to all outputs, and returns the first."""
+        """Takes the inputs to all outputs, and returns the first."""
 
     def output(self) -> Floats:
         start = time.perf_counter()
@@ -72,11 +75,13 @@ class Engine(ABC):
 class Qfuse(Engine):
     title = "qfuse"
 
-    def __init__(self, model: Path, batch: Floats, threads: int, precision: str, disable: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, model: Path, inputs: Inputs, threads: int, precision: str, disable: tuple[str, ...] = ()
+    ) -> None:
         import qfuse
 
         self.model = qfuse.load(str(model), threads=threads, precision=precision, disable=disable)
-        self.feeds = {self.model.inputs[0].name: batch}
+        self.feeds = inputs if isinstance(inputs, dict) else {self.model.inputs[0].name: inputs}
 
     def run(self) -> Any:
         return next(iter(self.model.run(self.feeds).values()))
@@ -93,30 +98,40 @@ class Qfuse(Engine):
 class OnnxRuntime(Engine):
     title = "ONNX Runtime"
 
-    def __init__(self, model: Path, batch: Floats, threads: int, precision: str) -> None:
+    def __init__(self, model: Path, inputs: Inputs, threads: int, precision: str) -> None:
         import onnxruntime
 
+        from real_inputs import declared_inputs
+
+        declared = declared_inputs(model)
+        self.feeds = inputs if isinstance(inputs, dict) else {declared[0].name: inputs}
+        sizes = defaultdict(set)
+        for value in (value for value in declared if value.name in self.feeds):
+            for dim, size in zip(value.type.tensor_type.shape.dim, self.feeds[value.name].shape, strict=True):
+                sizes[dim.dim_param].add(size)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
-        for name, size in (("batch", batch.shape[0]), ("height", batch.shape[2]), ("width", batch.shape[3])):
-            options.add_free_dimension_override_by_name(name, size)
+        for name, (size, *others) in sizes.items():
+            if name and not others:
+                options.add_free_dimension_override_by_name(name, size)
         self.session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        self.feeds = {"input": batch}
+        self.outputs = [output.name for output in self.session.get_outputs()]
 
     def run(self) -> Any:
-        return self.session.run(["logits"], self.feeds)[0]
+        return self.session.run(self.outputs, self.feeds)[0]
 
 
 class OpenVino(Engine):
     title = "OpenVINO"
 
-    def __init__(self, model: Path, batch: Floats, threads: int, precision: str) -> None:
+    def __init__(self, model: Path, inputs: Inputs, threads: int, precision: str) -> None:
         import openvino
 
         core = openvino.Core()
         network = core.read_model(model)
-        network.reshape(list(batch.shape))
+        feeds = inputs if isinstance(inputs, dict) else {network.input().any_name: inputs}
+        network.reshape({name: openvino.PartialShape(array.shape) for name, array in feeds.items()})
         settings = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": threads,
@@ -127,10 +142,12 @@ class OpenVino(Engine):
             # The latency hint stops at one thread for each core, where the other engines would use them all.
             compiled = core.compile_model(network, "CPU", {**settings, "ENABLE_HYPER_THREADING": True})
         self.request = compiled.create_infer_request()
-        self.batch = batch
+        # Bound once, which spares each run the slow conversion of its arguments.
+        for name, array in feeds.items():
+            self.request.set_tensor(name, openvino.Tensor(array))
 
     def run(self) -> Any:
-        return self.request.infer(self.batch, share_inputs=True, share_outputs=True)[0]
+        return self.request.infer(share_outputs=True)[0]
 
 
 def prefix_of(symbol: Path) -> str:

@@ -1,4 +1,4 @@
-"""Exports torchvision's and timm's networks to ONNX, with a dynamic batch and image size. Needs PyTorch.
+"""Exports networks of torchvision, timm and transformers to ONNX, with dynamic sizes where they allow it. Needs PyTorch.
 
 A network whose trained weights the model hub doesn't give has seeded random ones. Each file says which it has, under
 "weights" in its metadata.
@@ -6,25 +6,53 @@ A network whose trained weights the model hub doesn't give has seeded random one
 
 import argparse
 import logging
+import shutil
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import onnx
 import timm
 import torch
 import torchvision
 
 RANDOM = "random"
+BATCH = {0: "batch"}
+IMAGES = {0: "batch", 2: "height", 3: "width"}
+
+
+@dataclass
+class Network:
+    module: Any
+    weights: str
+    example: tuple[int, ...] = (2, 3, 224, 224)
+    """The shape of the traced input. With a batch of one, torch.export would fix the batch size."""
+    axes: dict[int, str] = field(default_factory=IMAGES.copy)
+    outputs: dict[str, dict[int, str]] = field(default_factory=lambda: {"logits": BATCH})
+
+
+class Fields(torch.nn.Module):  # type: ignore[misc]
+    """Some fields of what a transformers model returns, as a tuple."""
+
+    def __init__(self, model: Any, names: list[str]) -> None:
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, x: Any) -> tuple[Any, ...]:
+        result = self.model(x)
+        return tuple(result[name] for name in self.names)
 
 
 def settle_batch_norms(network: Any) -> None:
     """Gives batch norms varied parameters and true statistics, so that activations neither vanish nor explode."""
     for module in network.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
+        if isinstance(module, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
             torch.nn.init.uniform_(module.weight, 0.5, 1.0)
             torch.nn.init.normal_(module.bias, 0.1, 0.2)
             module.reset_running_stats()
@@ -37,23 +65,44 @@ def settle_batch_norms(network: Any) -> None:
             network(coarse + 0.3 * torch.randn_like(coarse))
 
 
-def from_torchvision(name: str, **options: bool) -> tuple[Any, str]:
+def from_torchvision(name: str, **options: bool) -> Network:
     network = torchvision.models.get_model(name, **options)
     settle_batch_norms(network)
-    return network, RANDOM
+    return Network(network, RANDOM)
 
 
-def from_timm(name: str) -> tuple[Any, str]:
+def from_timm(name: str) -> Network:
     try:
-        return timm.create_model(name, pretrained=True), f"timm/{name}"
+        return Network(timm.create_model(name, pretrained=True), f"timm/{name}")
     except OSError:
         print(f"The hub does not give timm/{name}; using random weights", flush=True)
         network = timm.create_model(name)
         settle_batch_norms(network)
-        return network, RANDOM
+        return Network(network, RANDOM)
 
 
-NETWORKS: dict[str, Callable[[], tuple[Any, str]]] = {
+def timm_family(name: str, axes: dict[int, str] = IMAGES) -> Network:
+    network = timm.create_model(name)
+    # Residual branches start scaled to nothing and biases at zero, which would hide a wrong result.
+    for parameter in network.parameters():
+        if parameter.numel() == 1 or parameter.min() == parameter.max():
+            torch.nn.init.normal_(parameter, 0.1 if parameter.abs().max() < 0.01 else parameter.mean().item(), 0.1)
+    settle_batch_norms(network)
+    return Network(network, RANDOM, axes=axes)
+
+
+def from_transformers(
+    name: str, kind: str, example: tuple[int, ...], axes: dict[int, str], **outputs: dict[int, str]
+) -> Network:
+    import transformers
+
+    model = getattr(transformers, kind).from_pretrained(name)
+    if kind == "WhisperModel":
+        model = model.get_encoder()
+    return Network(Fields(model, list(outputs)), name, example, axes, outputs)
+
+
+NETWORKS: dict[str, Callable[[], Network]] = {
     "timm_resnet18": partial(from_timm, "resnet18.a1_in1k"),
     "timm_resnet50": partial(from_timm, "resnet50.a1_in1k"),
     "timm_resnet26d": partial(from_timm, "resnet26d.bt_in1k"),
@@ -73,45 +122,94 @@ NETWORKS: dict[str, Callable[[], tuple[Any, str]]] = {
     ),
     "torchvision_squeezenet1_0": partial(from_torchvision, "squeezenet1_0"),
     "torchvision_squeezenet1_1": partial(from_torchvision, "squeezenet1_1"),
+    "detr": partial(
+        from_transformers,
+        "facebook/detr-resnet-50",
+        "DetrForObjectDetection",
+        (2, 3, 224, 256),
+        IMAGES,
+        logits=BATCH,
+        pred_boxes=BATCH,
+    ),
+    "whisper_encoder": partial(
+        from_transformers, "openai/whisper-tiny", "WhisperModel", (2, 80, 3000), BATCH, last_hidden_state=BATCH
+    ),
+    "wav2vec2": partial(
+        from_transformers,
+        "facebook/wav2vec2-base-960h",
+        "Wav2Vec2ForCTC",
+        (2, 8000),
+        {0: "batch", 1: "samples"},
+        logits={0: "batch", 1: "frames"},
+    ),
+    "timm_vit": partial(timm_family, "vit_tiny_patch16_224", BATCH),
+    "timm_swin": partial(timm_family, "swin_tiny_patch4_window7_224", BATCH),
+    "timm_convnext": partial(timm_family, "convnextv2_atto"),
+    "timm_efficientnet": partial(timm_family, "tf_efficientnet_b0"),
+    "timm_mobilenetv3": partial(timm_family, "mobilenetv3_small_100"),
+    "timm_regnet": partial(timm_family, "regnety_002"),
+    "timm_densenet": partial(timm_family, "densenet121"),
+    "timm_mobilevit": partial(timm_family, "mobilevit_xxs", BATCH),
+    "timm_poolformer": partial(timm_family, "poolformer_s12"),
+    "timm_mixer": partial(timm_family, "mixer_s32_224", BATCH),
+    "timm_levit": partial(timm_family, "levit_128s", BATCH),
+    "timm_ghostnet": partial(timm_family, "ghostnet_050"),
+    "timm_nfnet": partial(timm_family, "nf_regnet_b0"),
 }
 
-DYNAMIC_AXES = {0: "batch", 2: "height", 3: "width"}
-EXPORTERS: dict[str, dict[str, Any]] = {
-    "torchscript": {"dynamo": False, "dynamic_axes": {"input": DYNAMIC_AXES, "logits": {0: "batch"}}},
-    "dynamo": {"dynamo": True, "dynamic_shapes": (DYNAMIC_AXES,), "verbose": False},
+# These are published as ONNX: the repository, and the file in it.
+DOWNLOADS = {"piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")}
+
+EXPORTERS: dict[str, Callable[[Network], dict[str, Any]]] = {
+    "torchscript": lambda network: {"dynamo": False, "dynamic_axes": {"input": network.axes, **network.outputs}},
+    "dynamo": lambda network: {"dynamo": True, "dynamic_shapes": (network.axes,), "verbose": False},
 }
 
 
-def export(name: str, exporter: str, path: Path) -> None:
+def export(name: str, exporter: str, draft: Path) -> None:
     torch.manual_seed(0)
-    network, weights = NETWORKS[name]()
-    example = torch.randn(2, 3, 224, 224)  # With one image, torch.export would fix the batch size.
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch, warnings.catch_warnings(action="ignore"):
-        draft = Path(scratch, path.name)
-        torch.onnx.export(
-            network.eval(), (example,), draft, input_names=["input"], output_names=["logits"], **EXPORTERS[exporter]
-        )
-        model = onnx.load(draft)
-        model.metadata_props.add(key="weights", value=weights)
-        onnx.save(model, draft)
-        draft.replace(path)
+    network = NETWORKS[name]()
+    names = {"input_names": ["input"], "output_names": list(network.outputs)}
+    example = torch.randn(network.example)
+    torch.onnx.export(network.module.eval(), (example,), draft, **names, **EXPORTERS[exporter](network))
+    model = onnx.load(draft)
+    model.metadata_props.add(key="weights", value=network.weights)
+    onnx.save(model, draft)
+
+
+def download(name: str, draft: Path) -> None:
+    shutil.copyfile(huggingface_hub.hf_hub_download(*DOWNLOADS[name]), draft)
 
 
 def main() -> None:
+    names = [*NETWORKS, *DOWNLOADS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, required=True, help="the folder for NETWORK.EXPORTER.onnx")
-    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=NETWORKS, metavar="NETWORK")
+    parser.add_argument("--networks", nargs="+", choices=names, default=names, metavar="NETWORK", help=", ".join(names))
     parser.add_argument("--exporters", nargs="+", choices=EXPORTERS, default=EXPORTERS)
     options = parser.parse_args()
 
+    makers: dict[str, Callable[[Path], None]] = {}
+    for name in options.networks:
+        if name in DOWNLOADS:
+            makers[f"{name}.onnx"] = partial(download, name)
+        else:
+            makers |= {f"{name}.{exporter}.onnx": partial(export, name, exporter) for exporter in options.exporters}
+
     logging.disable(logging.WARNING)  # torch.export logs a traceback for each size constraint it cannot simplify.
     options.output.mkdir(parents=True, exist_ok=True)
-    for name in options.networks:
-        for exporter in options.exporters:
-            path = options.output / f"{name}.{exporter}.onnx"
-            if not path.exists():
-                print(f"Exporting {path}", flush=True)
-                export(name, exporter, path)
+    failures = []
+    for file, make in makers.items():
+        if (path := options.output / file).exists():
+            continue
+        print(f"Making {path}", flush=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch, warnings.catch_warnings(action="ignore"):
+            try:
+                make(draft := Path(scratch, file))
+                draft.replace(path)
+            except (OSError, RuntimeError) as error:
+                failures.append(f"{file}: {error}")
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import platform
 import re
 import statistics
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -118,7 +119,7 @@ def details(results: Sequence[Result], setups: Sequence[Setup], reference: Setup
 
 
 def failures(title: str, causes: Mapping[Any, str]) -> list[str]:
-    return [f"- {title} on {entrant}: {cause}" for entrant, cause in causes.items()]
+    return [f"- {title} on {entrant}: {textwrap.shorten(cause, 300)}" for entrant, cause in causes.items()]
 
 
 def machine() -> str:
