@@ -6,6 +6,8 @@
 #define QFUSE_KERNELS_DOT_INL
 #endif
 
+#include <cstring>
+
 #include "kernels/simd-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -14,6 +16,12 @@ namespace qfuse::kernels::HWY_NAMESPACE {
 // A quad is four unsigned activations, or four signed weights, in one 32-bit lane. `dot` adds to each lane of `sum`
 // the products of `quads` such vectors of each. A tile is `rows(vectors)` pixels by up to `max_vectors` vectors of
 // channels, which is what the registers hold. `native` says that one instruction does it.
+
+HWY_INLINE I32 splat_quad(const uint8_t* from) {
+  int32_t quad = 0;
+  std::memcpy(&quad, from, sizeof quad);
+  return hn::Set(i32, quad);
+}
 
 struct PortableDot {
   static constexpr bool native = false;

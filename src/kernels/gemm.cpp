@@ -1,6 +1,5 @@
 #include "kernels/gemm.hpp"
 
-#include <cstring>
 #include <utility>
 
 #include "kernels/targets.hpp"
@@ -10,45 +9,12 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/dot-inl.hpp"
-#include "kernels/requantizer-inl.hpp"
+#include "kernels/tile_store-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE I32 splat_quad(const uint8_t* from) {
-  int32_t quad = 0;
-  std::memcpy(&quad, from, sizeof quad);
-  return hn::Set(i32, quad);
-}
-
-/// Puts the bytes of four packed vectors back in the order of their lanes.
-HWY_INLINE U8 in_lane_order(U8 packed) {
-  if constexpr (lanes == 4) return packed;
-  static constexpr auto sources = [] {
-    std::array<int32_t, lanes> quads{};
-    for (int quad = 0; quad < lanes; ++quad)
-      quads[quad] = static_cast<int32_t>(quad % (lanes / 4) * 4 + quad / (lanes / 4));
-    return quads;
-  }();
-  return hn::BitCast(u8, hn::TableLookupLanes(hn::BitCast(i32, packed), hn::SetTableIndices(i32, sources.data())));
-}
-
-/// Stores the first `rows` of the `parts` equal parts of `bytes`, one to a row.
-template <int parts, bool whole, class D>
-HWY_INLINE void store_rows(D d, hn::Vec<D> bytes, int rows, uint8_t* to, int64_t stride, int64_t channels) {
-  if constexpr (parts > 1) {
-    const hn::Half<D> half;
-    constexpr int lower = parts / 2;
-    store_rows<lower, whole>(half, hn::LowerHalf(half, bytes), rows, to, stride, channels);
-    if (rows > lower)
-      store_rows<lower, whole>(half, hn::UpperHalf(half, bytes), rows - lower, to + lower * stride, stride, channels);
-  } else {
-    store_bytes<whole>(d, bytes, to, channels);
-  }
-}
-
-/// `whole` says that every lane is a real channel and that a row's bytes fill a vector, or a half or a quarter of one.
 template <class Dot, int vectors, Finish finish, bool whole>
 class Panel {
  public:
@@ -118,32 +84,8 @@ class Panel {
       for (int r = 0; r < rows; ++r)
         HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) hn::Store(sums[r][v], i32, to + (row + r) * stride + v * lanes);
     } else {
-      requantize(sums, row);
+      store_tile<whole>(requantizer_, product_.sink, sums, row);
     }
-  }
-
-  /// Four vectors become one of bytes: one row of a wide panel, or several rows of a narrow one.
-  template <int rows>
-  HWY_INLINE void requantize(const I32 (&sums)[rows][vectors], int64_t row) const {
-    constexpr int together = 4 / vectors;
-    const Sink& sink = product_.sink;
-    I32 levels[rows][vectors];
-    HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) {
-      HWY_UNROLL(8) for (int r = 0; r < rows; ++r) {
-        levels[r][v] = requantizer_.level(sums[r][v], v * lanes, sink.addend.data + (row + r) * sink.addend.stride);
-      }
-    }
-    U8 bytes[rows];
-    HWY_UNROLL(8) for (int first = 0; first < rows; first += together) {
-      const auto level = [&](int i) __attribute__((always_inline)) {
-        return levels[std::min(first + std::min(i / vectors, together - 1), rows - 1)][i % vectors];
-      };
-      bytes[first] = in_lane_order(requantizer_.bytes(level(0), level(1), level(2), level(3)));
-    }
-    HWY_UNROLL(8)
-    for (int first = 0; first < rows; first += together)
-      store_rows<together, whole>(u8, bytes[first], rows - first, sink.output.data + (row + first) * sink.output.stride,
-                                  sink.output.stride, sink.channels);
   }
 
   const PanelProduct product_;  // A copy, which stores of bytes cannot alias.
@@ -152,30 +94,13 @@ class Panel {
   const int64_t ahead_step_;
 };
 
-template <class Dot, int vectors, Finish finish>
-void multiply_and_requantize(const PanelProduct& product) {
-  // AVX-512 masks a store for free.
-  if constexpr (lanes < 16)
-    if (product.sink.channels == vectors * lanes) return Panel<Dot, vectors, finish, true>::multiply(product);
-  Panel<Dot, vectors, finish, false>::multiply(product);
-}
-
 template <class Dot, int vectors>
 void multiply(const PanelProduct& product) {
-  using enum Finish;
-  if constexpr (requires { Dot::only_keeps_sums; })
-    Panel<Dot, vectors, keep_sums, true>::multiply(product);
-  else
-    switch (product.sink.finish()) {
-      case keep_sums:
-        return Panel<Dot, vectors, keep_sums, true>::multiply(product);
-      case requantize:
-        return multiply_and_requantize<Dot, vectors, requantize>(product);
-      case add_and_requantize:
-        return multiply_and_requantize<Dot, vectors, add_and_requantize>(product);
-      case fixed_point:
-        return multiply_and_requantize<Dot, vectors, fixed_point>(product);
-    }
+  if constexpr (!requires { Dot::only_keeps_sums; })
+    if (product.sink.requantizer != nullptr)
+      return with_store<vectors>(
+          product.sink, [&]<Finish finish, bool whole> { Panel<Dot, vectors, finish, whole>::multiply(product); });
+  Panel<Dot, vectors, Finish::keep_sums, true>::multiply(product);
 }
 
 template <class Dot>

@@ -27,6 +27,7 @@ std::span<const FusionInfo> fusions() {
       {fusion::int8_pool, "Pooling stays INT8"},
       {fusion::int8_concat, "A concat stays INT8, with its inputs brought to one scale"},
       {fusion::skip_pixels, "A convolution computes only the pixels that strided 1x1 convolutions read"},
+      {fusion::winograd, "A 3x3 convolution takes a quarter of the multiplications, where that is faster"},
       {fusion::reshape_view, "A reshape, transpose or slice moves no bytes unless it must"},
       {fusion::concat_in_place, "Producers write straight into a concat's output"},
   });

@@ -25,6 +25,7 @@ inline constexpr std::string_view int8_reshape = "int8-reshape";
 inline constexpr std::string_view int8_pool = "int8-pool";
 inline constexpr std::string_view int8_concat = "int8-concat";
 inline constexpr std::string_view skip_pixels = "skip-pixels";
+inline constexpr std::string_view winograd = "winograd";
 inline constexpr std::string_view reshape_view = "reshape-view";
 inline constexpr std::string_view concat_in_place = "concat-in-place";
 /// Only ever declined: it has no switch, since a file's Q/DQ pairs ask for it.

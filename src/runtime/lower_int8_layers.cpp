@@ -1,4 +1,5 @@
 #include "kernels/int8_layer.hpp"
+#include "kernels/winograd.hpp"
 #include "runtime/layer_site.hpp"
 #include "runtime/placed_meaning.hpp"
 
@@ -40,13 +41,21 @@ bool int8_layer(Planner& planner, const Node& node) {
   const LayerSite site(planner, node, Spacing::rows);
   const kernels::Geometry geometry = geometry_of(site.batch, site.axes);
   const std::optional<Quantization>& fixed = node.input(0)->type.quantization;
-  const kernels::Int8Layer& packed = planner.weights().of(node, [&] {
-    const Tensor weights = site.weights();
-    return kernels::pack_int8_layer({weights.elements<int8_t>(), weights.shape()[0], weights.shape()[1],
-                                     geometry.z.kernel * geometry.y.kernel, geometry.x.kernel, site.groups(),
-                                     geometry.x.dilation == 1, fixed ? std::optional(fixed->zero_point) : std::nullopt},
-                                    site.layer.epilogue, active_isa(), planner.weights().heap);
-  });
+  const Shape& filters = site.stored.shape();
+  const bool tries_winograd = planner.allows(fusion::winograd) && site.layer.conv && site.groups() == 1 &&
+                              kernels::winograd_pays(geometry, filters[1], filters[0], active_isa(), planner.threads());
+  const auto pack = [&] {
+    const Tensor values = site.weights();
+    const kernels::Int8Weights weights{
+        values.elements<int8_t>(), values.shape()[0],
+        values.shape()[1],         geometry.z.kernel * geometry.y.kernel,
+        geometry.x.kernel,         site.groups(),
+        geometry.x.dilation == 1,  fixed ? std::optional(fixed->zero_point) : std::nullopt};
+    PageHeap& heap = planner.weights().heap;
+    auto winograd = tries_winograd ? kernels::pack_winograd(weights, site.layer.epilogue, active_isa(), heap) : nullptr;
+    return winograd ? std::move(winograd) : kernels::pack_int8_layer(weights, site.layer.epilogue, active_isa(), heap);
+  };
+  const kernels::Int8Layer& packed = planner.weights().of(node, pack, tries_winograd);
   if (planner.allows(fusion::add_in_place) && can_overwrite_addend(planner, site.operands))
     planner.buffer(site.operands.output).may_overwrite = site.operands.addend->buffer;
   StepInfo info = planner.describe(node, ops::main_operator(node.op), packed.kernel_name());
