@@ -80,7 +80,7 @@ def run(options: argparse.Namespace) -> Iterator[report.Section]:
         shapes.start(Qfuse.title, NewShapes, network, {}, options.threads, "f32")
         extras = shapes.ask_all("extra_seconds").get(Qfuse.title, [0])
     command = [options.qfuse, "bench", one_node, "--json", "--runs=100000", f"--threads={options.threads}"]
-    native = json.loads(subprocess.check_output(command))["latency_ms"]["p50"]
+    native = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))["latency_ms"]["p50"]
 
     alone = [report.NO_RESULT] * 2
     rows = [

@@ -115,12 +115,17 @@ void add_image_options(CLI::App& command, ImageOptions& options) {
   command.add_flag_callback("--bgr", [&options] { options["bgr"] = ""; }, "Blue comes first")->group(image_group);
 }
 
+void add_model_output(CLI::App& command, Arguments& arguments) {
+  command.add_option("-o", arguments.output, "The file to write; required")->type_name("OUT.onnx");
+  command.add_flag("--external-data", arguments.external_data, "Put the weights in OUT.onnx.data, even under 2 GB");
+}
+
 void add_quantize(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, Command::quantize, "quantize", "Make a checked INT8 model");
   add_repeatable(command, "--calib", arguments.data.paths,
                  "Samples to calibrate on: images, .npy, .npz, .rec, or folders of them")
       ->type_name("DATA");
-  command.add_option("-o", arguments.output, "The file to write; required")->type_name("OUT.onnx");
+  add_model_output(command, arguments);
   add_repeatable(command, "--validate", arguments.validation, "Samples to check on, instead of holding some back")
       ->type_name("DATA");
   command.add_option("--tolerance", arguments.quantize.tolerance, "Scales the error that is accepted; 1 by default")
@@ -194,8 +199,9 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
 }
 
 void add_convert(CLI::App& app, Arguments& arguments) {
-  CLI::App& command = add_command(app, arguments, Command::convert, "convert", "Write an MXNet checkpoint as ONNX");
-  command.add_option("-o", arguments.output, "The file to write; required")->type_name("OUT.onnx");
+  CLI::App& command =
+      add_command(app, arguments, Command::convert, "convert", "Write an MXNet checkpoint, or any model, as ONNX");
+  add_model_output(command, arguments);
 }
 
 void check_quantize(const CLI::App& command, const Arguments& arguments) {

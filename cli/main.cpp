@@ -43,8 +43,9 @@ QuantizeReport quantize_and_save(const Arguments& arguments, const Progress& pro
   DataSet example = arguments.data;
   if (example.paths.empty()) example.paths = arguments.validation;
   const Model model = load_for(arguments.model, arguments.load, example);
+  require_not_data_of(model, arguments.output);
   const QuantizedModel result = quantize(model, arguments.data, arguments.validation, std::move(options));
-  result.model.save(arguments.output);
+  result.model.save(arguments.output, arguments.external_data);
   return result.report;
 }
 
@@ -53,7 +54,9 @@ RunResult run_model(const Arguments& arguments, const Progress& progress) {
   RunOptions options = arguments.run;
   options.output = arguments.output;
   options.progress = progress;
-  return run(load_for(arguments.model, arguments.load, arguments.data), arguments.data, options);
+  const Model model = load_for(arguments.model, arguments.load, arguments.data);
+  require_not_data_of(model, arguments.output);
+  return run(model, arguments.data, options);
 }
 
 Benchmark bench_model(const Arguments& arguments, const Progress& progress) {
@@ -81,7 +84,7 @@ Inspection inspect_model(const Arguments& arguments, const Progress& /*progress*
 
 Conversion convert_model(const Arguments& arguments, const Progress& /*progress*/) {
   check_output(arguments);
-  return convert(Model::load(arguments.model, arguments.load), arguments.output);
+  return convert(Model::load(arguments.model, arguments.load), arguments.output, arguments.external_data);
 }
 
 template <class Job>

@@ -11,6 +11,7 @@
 #include "api/printable.hpp"
 #include "api/quantize.hpp"
 #include "convert.hpp"
+#include "formats/onnx/onnx.hpp"
 
 namespace qfuse::python {
 namespace {
@@ -56,6 +57,22 @@ nb::tuple describe_port(const Port& port) {
 nb::tuple describe_step(const StepInfo& step) {
   return nb::make_tuple(to_python(step.op), to_python(step.kernel), to_python(step.dtype), to_python(step.nodes),
                         step.macs, to_python(step.fusions), to_python(step.output));
+}
+
+nb::dict describe_header(const Model& model) {
+  const OnnxHeader& header = model.header();
+  nb::dict fields;
+  fields["producer_name"] = to_python(header.producer);
+  fields["graph_name"] = to_python(model.graph().name);
+  fields["domain"] = to_python(header.domain);
+  fields["description"] = to_python(header.description);
+  fields["graph_description"] = to_python(header.graph_description);
+  fields["version"] = header.version;
+  fields["defaulted_inputs"] = to_python(header.defaulted_inputs);
+  nb::dict metadata;
+  for (const auto& [key, value] : model.graph().metadata) metadata[to_python(key)] = to_python(value);
+  fields["custom_metadata_map"] = metadata;
+  return fields;
 }
 
 nb::dict describe_report(const QuantizeReport& report) {
@@ -198,10 +215,11 @@ void define_module(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def("inputs", [](const Model& model) { return list_of(model.inputs(), describe_port); })
       .def("outputs", [](const Model& model) { return list_of(model.outputs(), describe_port); })
+      .def("header", describe_header)
       .def("threads", &Model::threads)
       .def("run", run, "inputs"_a.none())
       .def("plan", plan, "inputs"_a.none())
-      .def("save", &Model::save, "path"_a, nb::call_guard<nb::gil_scoped_release>());
+      .def("save", &Model::save, "path"_a, "external_data"_a, nb::call_guard<nb::gil_scoped_release>());
   module.def("load", load, "source"_a.none(), "threads"_a, "precision"_a.none(), "disable"_a, "params"_a.none(),
              "shapes"_a, "outputs"_a, "keep_float"_a, "sample_shapes"_a);
   module.def("quantize", quantize_samples, "model"_a, "samples"_a, "count"_a.none(), "tolerance"_a, "validate"_a.none(),

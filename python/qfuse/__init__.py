@@ -3,18 +3,34 @@
 from qfuse._core import Error, __version__
 from qfuse._model import Inputs, Model, Port, Step, fusions, load, quantize
 from qfuse._report import FloatLayer, OutputError, Report
+from qfuse._session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    ModelMetadata,
+    NodeArg,
+    SessionOptions,
+    get_available_providers,
+)
 
 __all__ = [
     "Error",
+    "ExecutionMode",
     "FloatLayer",
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "Inputs",
     "Model",
+    "ModelMetadata",
+    "NodeArg",
     "OutputError",
     "Port",
     "Report",
+    "SessionOptions",
     "Step",
     "__version__",
     "fusions",
+    "get_available_providers",
     "load",
     "quantize",
 ]

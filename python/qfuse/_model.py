@@ -81,9 +81,12 @@ class Model:
         """The steps that `run` executes for inputs of these shapes."""
         return [Step(*step) for step in self._native.plan(inputs)]
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Writes one ONNX file that needs no other. A file that was there survives a failure."""
-        self._native.save(path)
+    def save(self, path: str | PathLike[str], *, external_data: bool = False) -> None:
+        """Writes an ONNX file that needs none of the source's. A model that was there survives a failure.
+
+        Past 2 GB, or with `external_data`, the weights go into a second file beside it, `path` + ".data".
+        """
+        self._native.save(path, bool(external_data))
 
     def __repr__(self) -> str:
         int8 = f", {self._report.int8_share:.1%} INT8" if self._report else ""

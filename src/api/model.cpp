@@ -5,9 +5,8 @@
 #include "api/boundary.hpp"
 #include "api/choices.hpp"
 #include "api/source.hpp"
-#include "base/files.hpp"
 #include "formats/mxnet/mxnet.hpp"
-#include "formats/onnx/onnx.hpp"
+#include "formats/onnx/onnx_files.hpp"
 #include "formats/samples/parse.hpp"
 #include "graph/time_axis.hpp"
 
@@ -34,6 +33,8 @@ struct Model::State {
   Program program;
   LoadOptions options;
   int64_t file_size;
+  std::vector<std::filesystem::path> data_files;
+  OnnxHeader header;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
 
@@ -41,7 +42,9 @@ struct Model::State {
       : graph(std::move(source.graph)),
         program(graph, to_compile_options(given)),
         options(given),
-        file_size(source.bytes) {
+        file_size(source.bytes),
+        data_files(std::move(source.data_files)),
+        header(std::move(source.header)) {
     for (const Value* input : graph.inputs())
       inputs.push_back({input->name, input->type, is_flattened(graph, *input), is_time_first(graph, *input)});
     for (const Graph::Output& output : graph.outputs()) outputs.push_back({output.name, output.value->type});
@@ -61,15 +64,17 @@ struct Model::State {
   }
 };
 
+Model::Model(Source source, const LoadOptions& options) : state_(std::make_shared<State>(std::move(source), options)) {}
+
 Model Model::load(const std::filesystem::path& path, const LoadOptions& options) {
   to_compile_options(options);  // Here, so that the file is not blamed for a bad option.
   Source source = with_plain_errors([&] { return read_source(path, options); });
-  const auto compile = [&] { return Model(std::make_shared<State>(std::move(source), options)); };
+  const auto compile = [&] { return Model(std::move(source), options); };
   return in_context([&] { return path.string(); }, [&] { return with_plain_errors(compile); });
 }
 
 Model Model::load(std::span<const std::byte> onnx, const LoadOptions& options) {
-  return with_plain_errors([&] { return Model(std::make_shared<State>(read_source(onnx, options), options)); });
+  return with_plain_errors([&] { return Model(read_source(onnx, options), options); });
 }
 
 const std::vector<Port>& Model::inputs() const { return state_->inputs; }
@@ -79,6 +84,8 @@ const Graph& Model::graph() const { return state_->graph; }
 const LoadOptions& Model::options() const { return state_->options; }
 int Model::threads() const { return state_->program.threads(); }
 int64_t Model::file_size() const { return state_->file_size; }
+const std::vector<std::filesystem::path>& Model::data_files() const { return state_->data_files; }
+const OnnxHeader& Model::header() const { return state_->header; }
 ImageOptions Model::image_options() const { return ImageOptions::from_metadata(graph().metadata); }
 
 std::vector<Tensor> Model::in_input_order(NamedTensors named) const {
@@ -121,12 +128,9 @@ std::vector<StepInfo> Model::plan(Tensors inputs) const {
   return steps;
 }
 
-int64_t Model::save(const std::filesystem::path& path) const {
-  return with_plain_errors([&] {
-    const std::string onnx = write_onnx(graph());
-    write_file(path, onnx);
-    return std::ssize(onnx);
-  });
+int64_t Model::save(const std::filesystem::path& path, bool external_data) const {
+  require_not_data_of(*this, path);
+  return with_plain_errors([&] { return save_onnx(graph(), path, external_data); });
 }
 
 size_t input_index(std::span<const Port> inputs, std::string_view name) {

@@ -37,6 +37,9 @@ struct LoadOptions {
 /// Refuses an unknown precision or fusion.
 CompileOptions to_compile_options(const LoadOptions& options);
 
+struct OnnxHeader;
+struct Source;
+
 /// A network that is ready to run. It never changes, so any number of threads may use it. Copies share everything.
 class Model {
  public:
@@ -44,6 +47,7 @@ class Model {
   static Model load(const std::filesystem::path& path, const LoadOptions& options = {});
   /// Keeps no pointer into `onnx`.
   static Model load(std::span<const std::byte> onnx, const LoadOptions& options = {});
+  Model(Source source, const LoadOptions& options);
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
@@ -59,8 +63,8 @@ class Model {
   std::vector<StepInfo> plan(Tensors inputs) const;
   const std::vector<Declined>& declined() const;
 
-  /// Writes one ONNX file that needs no other, and returns its size.
-  int64_t save(const std::filesystem::path& path) const;
+  /// Writes an ONNX file, with its weights in PATH.data past 2 GB or with `external_data`. Returns their size in all.
+  int64_t save(const std::filesystem::path& path, bool external_data = false) const;
 
   /// The graph before any fusion.
   const Graph& graph() const;
@@ -68,13 +72,14 @@ class Model {
   int threads() const;
   /// The size of the files that it was loaded from.
   int64_t file_size() const;
+  /// Those of them that hold external data.
+  const std::vector<std::filesystem::path>& data_files() const;
+  const OnnxHeader& header() const;
   /// The preprocessing that its file stores. May be empty.
   ImageOptions image_options() const;
 
  private:
   struct State;
-  explicit Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
-
   std::shared_ptr<const State> state_;
 };
 

@@ -2,8 +2,8 @@
 
 #include "api/boundary.hpp"
 #include "api/data.hpp"
+#include "api/source.hpp"
 #include "api/timing.hpp"
-#include "formats/onnx/onnx.hpp"
 
 namespace qfuse {
 namespace {
@@ -67,9 +67,10 @@ QuantizedModel quantize_and_measure(const Model& model, SampleStream samples, Qu
   image_options.store_in(quantized.graph.metadata);
 
   // Through its bytes, so that what is timed and returned is what a later load gives.
-  const std::string onnx = write_onnx(quantized.graph);
+  Source source = reread(quantized.graph);
+  source.data_files = model.data_files();  // A save must spare them.
   const LoadOptions same{model.options().threads, model.options().precision, model.options().disable};
-  QuantizedModel result{Model::load(std::as_bytes(std::span(onnx)), same), {std::move(quantized.report)}};
+  QuantizedModel result{Model(std::move(source), same), {std::move(quantized.report)}};
   result.report.float_bytes = model.file_size();
   result.report.int8_bytes = result.model.file_size();
   if (!quantized.sample.empty()) measure_speed(model, result.model, quantized.sample, progress, result.report);

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <functional>
+#include <numeric>
 
+#include "api/boundary.hpp"
 #include "base/files.hpp"
 #include "formats/mxnet/mxnet.hpp"
-#include "formats/onnx/onnx.hpp"
+#include "formats/onnx/onnx_files.hpp"
 #include "formats/samples/parse.hpp"
 #include "quantize/quantize.hpp"
 
@@ -66,16 +69,43 @@ Source read_source(const fs::path& path, const LoadOptions& options) {
   if (is_mxnet_symbol(path)) return read_checkpoint(path, options);
   refuse_other_checkpoint_names(path);
   const MappedFile file(path);
-  return in_context([&] { return path.string(); }, [&] { return read_source(file.bytes(), options); });
+  DataFiles data(path);
+  const auto read = [&] { return read_source(file.bytes(), options, std::bind_front(&DataFiles::find, &data)); };
+  Source source = in_context([&] { return path.string(); }, [&] { return with_plain_errors(read); });
+  for (const auto& [data_path, data_file] : data.files()) {
+    source.data_files.push_back(data_path);
+    source.bytes += std::ssize(data_file.bytes());
+  }
+  return source;
 }
 
-Source read_source(std::span<const std::byte> onnx, const LoadOptions& options) {
+Source read_source(std::span<const std::byte> onnx, const LoadOptions& options, const DataFinder& find_data) {
   require(!starts_like_json({reinterpret_cast<const char*>(onnx.data()), onnx.size()}),
           "this is not an ONNX model but JSON; an MXNet symbol is loaded by its path");
   require(options.params.empty(), "only an MXNet symbol takes its weights from another file, such as {}",
           options.params.string());
   require_distinct(options.outputs);
-  return {read_onnx(onnx, options.outputs), std::ssize(onnx), !options.outputs.empty()};
+  OnnxHeader header;
+  Graph graph = read_onnx(onnx, options.outputs, find_data, &header);
+  return {std::move(graph), std::ssize(onnx), !options.outputs.empty(), std::move(header)};
+}
+
+Source reread(const Graph& graph) {
+  const OnnxFiles files = write_onnx(graph);
+  std::vector<std::byte> data;
+  data.reserve(std::transform_reduce(files.data.begin(), files.data.end(), int64_t{0}, std::plus(),
+                                     std::mem_fn(&Tensor::byte_size)));
+  for (const Tensor& piece : files.data) data.insert(data.end(), piece.data(), piece.data() + piece.byte_size());
+  Source source =
+      read_source(std::as_bytes(std::span(files.model)), {}, [&](const std::string&) { return std::span(data); });
+  source.bytes += std::ssize(data);
+  return source;
+}
+
+void require_not_data_of(const Model& model, const fs::path& path) {
+  std::error_code absent;
+  for (const fs::path& data : model.data_files())
+    require(!fs::equivalent(data, path, absent), "{} holds the model's weights; write to another file", path.string());
 }
 
 }  // namespace qfuse

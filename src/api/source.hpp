@@ -4,6 +4,7 @@
 #include <span>
 
 #include "api/model.hpp"
+#include "formats/onnx/onnx.hpp"
 
 namespace qfuse {
 
@@ -13,6 +14,8 @@ struct Source {
   int64_t bytes = 0;
   /// Whether the file may have inputs that the graph lacks: labels, or those behind a cut.
   bool drops_inputs = false;
+  OnnxHeader header{};
+  std::vector<std::filesystem::path> data_files{};
 };
 
 /// By its name or its first character. A path that cannot be read is none.
@@ -20,6 +23,11 @@ bool is_mxnet_symbol(const std::filesystem::path& path);
 
 /// Reads an ONNX file or an MXNet checkpoint. Errors name the file.
 Source read_source(const std::filesystem::path& path, const LoadOptions& options);
-Source read_source(std::span<const std::byte> onnx, const LoadOptions& options);
+Source read_source(std::span<const std::byte> onnx, const LoadOptions& options, const DataFinder& find_data = {});
+/// What a load would give after saving `graph`.
+Source reread(const Graph& graph);
+
+/// Refuses a path that holds weights of `model`.
+void require_not_data_of(const Model& model, const std::filesystem::path& path);
 
 }  // namespace qfuse

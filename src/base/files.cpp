@@ -39,6 +39,13 @@ class Descriptor {
     }
   }
 
+  /// Writes through to the disk, and takes the permissions of `like` if that exists.
+  void fill(std::span<const std::string_view> pieces, fs::file_status like) const {
+    if (fs::exists(like)) check(fchmod(number_, static_cast<mode_t>(like.permissions())) == 0);
+    for (const std::string_view piece : pieces) write_all(piece);
+    check(fsync(number_) == 0);
+  }
+
  private:
   int number_;
 };
@@ -55,8 +62,7 @@ struct Destination {
     require(fs::status_known(status), "{}", error.message());
     require(!fs::is_directory(status), "it is a folder");
     if (fs::exists(status)) check(access(path.c_str(), W_OK) == 0);
-    // Link by link, because the last one may name a file that is not there yet.
-    while (!is_stream() && fs::is_symlink(path, error)) path = path.parent_path() / fs::read_symlink(path);
+    if (!is_stream()) path = link_target(path);
   }
 
   /// A device or a pipe, which must be written to and not replaced.
@@ -73,10 +79,7 @@ class Draft {
   ~Draft() { unlink(path_.c_str()); }
 
   void publish(std::string_view contents) const {
-    if (fs::exists(destination_.status))
-      check(fchmod(file_.number(), static_cast<mode_t>(destination_.status.permissions())) == 0);
-    file_.write_all(contents);
-    check(fsync(file_.number()) == 0);
+    file_.fill({&contents, 1}, destination_.status);
     check(rename(path_.c_str(), destination_.path.c_str()) == 0);
   }
 
@@ -116,6 +119,27 @@ void write_file(const fs::path& path, std::string_view contents) {
     if (destination.is_stream()) return Descriptor(destination.path, O_WRONLY).write_all(contents);
     Draft(destination).publish(contents);
   });
+}
+
+void write_companion(const fs::path& path, std::span<const std::string_view> pieces, const fs::path& owner) {
+  with_destination(owner, [&](const Destination& destination) {
+    require(!destination.is_stream(), "it needs a second file beside it, so it cannot be a device or a pipe");
+    const Descriptor file(path, O_WRONLY | O_CREAT | O_EXCL);
+    try {
+      file.fill(pieces, destination.status);
+    } catch (const Error&) {
+      unlink(path.c_str());
+      throw;
+    }
+  });
+}
+
+fs::path link_target(fs::path path) {
+  constexpr int most_links = 40;  // As in Linux.
+  std::error_code absent;
+  for (int link = 0; link < most_links && fs::is_symlink(path, absent); ++link)
+    path = path.parent_path() / fs::read_symlink(path);
+  return path;
 }
 
 void require_writable(const fs::path& path) {

@@ -121,11 +121,6 @@ def test_outputs_may_be_inputs_and_constants(tmp_path):
     assert_matches(run_onnxruntime(saved(model, tmp_path).SerializeToString(), feeds), expected)
 
 
-def use_external_data(model):
-    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "weights.bin")
-    model.graph.initializer[0].ClearField("raw_data")
-
-
 def use_unsupported_operators(model):
     model.graph.node[1].op_type = "StringNormalizer"
     model.graph.node[2].domain = "com.example"
@@ -158,7 +153,6 @@ def drop_the_input_shape(model):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (use_external_data, "'constant0'.*external data"),
         (use_unsupported_operators, "StringNormalizer, com.example.GlobalAveragePool"),
         (claim_huge_weights, "'constant0'.*the file holds 216"),
         (use_opset_6, "opset 6"),

@@ -3,6 +3,7 @@
 
 #include "formats/onnx/adapters.hpp"
 #include "formats/onnx/dependencies.hpp"
+#include "formats/onnx/external_data.hpp"
 #include "formats/onnx/graph_reader.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "ops/registry.hpp"
@@ -11,13 +12,14 @@ namespace qfuse {
 namespace onnx {
 namespace {
 
-const onnx_ModelProto* parse(std::string_view bytes, upb_Arena* arena) {
+onnx_ModelProto* parse(std::span<const std::byte> file, upb_Arena* arena) {
+  const std::string_view bytes(reinterpret_cast<const char*>(file.data()), file.size());
   require(!bytes.empty(), "the file is empty");
   require(!bytes.starts_with("version https://git-lfs"),
           "this is a Git LFS pointer, not the model: `git lfs pull` fetches that");
   require(!bytes.starts_with("PK\3\4"), "this is not an ONNX model but a zip archive, such as a PyTorch checkpoint");
   require(std::ssize(bytes) <= largest_model, "this is not an ONNX model, which cannot be larger than 2 GB");
-  const onnx_ModelProto* model =
+  onnx_ModelProto* model =
       onnx_ModelProto_parse_ex(bytes.data(), bytes.size(), nullptr, kUpb_DecodeOption_AliasString, arena);
   if (model && onnx_ModelProto_has_graph(model)) return model;
   constexpr char ir_version_tag = 0x08;  // Every exporter writes that field first.
@@ -48,9 +50,30 @@ void collect_unsupported(const onnx_NodeProto* node, std::set<std::string>& name
     for (const auto* inner : items(onnx_GraphProto_node, subgraph)) collect_unsupported(inner, names);
 }
 
-Graph read_model(std::string_view bytes, std::span<const std::string> outputs) {
+OnnxHeader header_of(const onnx_ModelProto* model) {
+  const onnx_GraphProto* graph = onnx_ModelProto_graph(model);
+  const std::set<std::string> locations = locations_in(model);
+  OnnxHeader header{.producer = std::string(text(onnx_ModelProto_producer_name(model))),
+                    .domain = std::string(text(onnx_ModelProto_domain(model))),
+                    .description = std::string(text(onnx_ModelProto_doc_string(model))),
+                    .graph_description = std::string(text(onnx_GraphProto_doc_string(graph))),
+                    .version = onnx_ModelProto_model_version(model),
+                    .locations = {locations.begin(), locations.end()}};
+  std::set<std::string_view> constants;
+  for (const auto* tensor : items(onnx_GraphProto_initializer, graph))
+    constants.insert(text(onnx_TensorProto_name(tensor)));
+  for (const auto* input : items(onnx_GraphProto_input, graph))
+    if (const std::string_view name = text(onnx_ValueInfoProto_name(input)); constants.contains(name))
+      header.defaulted_inputs.emplace_back(name);
+  return header;
+}
+
+Graph read_model(std::span<const std::byte> bytes, std::span<const std::string> outputs, const DataFinder& find_data,
+                 OnnxHeader* header) {
   const upb::Arena arena;
-  const onnx_ModelProto* model = parse(bytes, arena.ptr());
+  onnx_ModelProto* model = parse(bytes, arena.ptr());
+  if (header) *header = header_of(model);
+  attach_external_data(model, find_data);
   const onnx_GraphProto* proto = onnx_ModelProto_graph(model);
   const Selection part = select_part(proto, outputs);
   std::set<std::string> unsupported;
@@ -67,8 +90,14 @@ Graph read_model(std::string_view bytes, std::span<const std::string> outputs) {
 }  // namespace
 }  // namespace onnx
 
-Graph read_onnx(std::span<const std::byte> bytes, std::span<const std::string> outputs) {
-  return onnx::read_model({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, outputs);
+Graph read_onnx(std::span<const std::byte> bytes, std::span<const std::string> outputs, const DataFinder& find_data,
+                OnnxHeader* header) {
+  return onnx::read_model(bytes, outputs, find_data, header);
+}
+
+OnnxHeader read_onnx_header(std::span<const std::byte> bytes) {
+  const upb::Arena arena;
+  return onnx::header_of(onnx::parse(bytes, arena.ptr()));
 }
 
 }  // namespace qfuse

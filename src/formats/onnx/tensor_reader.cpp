@@ -43,8 +43,6 @@ Stored stored_elements(const onnx_TensorProto* proto, DType dtype) {
 }  // namespace
 
 Tensor read_tensor(const onnx_TensorProto* proto) {
-  require(onnx_TensorProto_data_location(proto) != onnx_TensorProto_EXTERNAL,
-          "its elements are in another file, and external data is not supported yet");
   const DType dtype = ops::dtype_from_onnx(onnx_TensorProto_data_type(proto));
   const std::span<const int64_t> dims = items(onnx_TensorProto_dims, proto);
   const int64_t count = element_count(dims);

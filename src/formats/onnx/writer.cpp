@@ -40,7 +40,7 @@ using ValueNames = std::vector<std::string>;
 
 class ModelWriter {
  public:
-  std::string write(const Graph& graph) {
+  OnnxFiles write(const Graph& graph, std::string_view location, bool external_data) {
     onnx_ModelProto* model = made(onnx_ModelProto_new(arena()));
     onnx_ModelProto_set_ir_version(model, ir_version);
     onnx_ModelProto_set_producer_name(model, keep("qfuse"));
@@ -48,22 +48,42 @@ class ModelWriter {
     onnx_OperatorSetIdProto* opset = made(onnx_ModelProto_add_opset_import(model, arena()));
     onnx_OperatorSetIdProto_set_domain(opset, keep(""));
     onnx_OperatorSetIdProto_set_version(opset, ops::opset);
-    for (const auto& [key, value] : graph.metadata) {
-      onnx_StringStringEntryProto* entry = made(onnx_ModelProto_add_metadata_props(model, arena()));
-      onnx_StringStringEntryProto_set_key(entry, keep(key));
-      onnx_StringStringEntryProto_set_value(entry, keep(value));
-    }
+    for (const auto& [key, value] : graph.metadata)
+      set_entry(onnx_ModelProto_add_metadata_props(model, arena()), key, value);
     write_main_graph(graph, made(onnx_ModelProto_mutable_graph(model, arena())));
-    require_fits(tensor_bytes_);
+    constexpr int64_t room_for_nodes = 64 << 20;
+    std::vector<Tensor> data;
+    if (external_data || tensor_bytes_ > largest_model - room_for_nodes) data = move_out_weights(location);
     size_t size = 0;
     const char* bytes = made(onnx_ModelProto_serialize(model, arena(), &size));
-    require_fits(static_cast<int64_t>(size));
-    return {bytes, size};
+    require(size <= largest_model, "the graph takes {} bytes without its weights, and ONNX allows 2 GB", size);
+    return {{bytes, size}, std::move(data)};
   }
 
  private:
-  static void require_fits(int64_t bytes) {
-    require(bytes <= largest_model, "the model takes {} bytes, and ONNX files over 2 GB are not supported yet", bytes);
+  /// Returns the pieces of the data file. Small tensors stay, because tools infer shapes from them.
+  std::vector<Tensor> move_out_weights(std::string_view location) const {
+    constexpr int64_t smallest = 1024;
+    constexpr int64_t page = 4096;  // So that other engines can map a tensor where it lies.
+    std::vector<Tensor> pieces;
+    int64_t offset = 0;
+    for (const auto& [proto, tensor] : tensors_) {
+      if (tensor.byte_size() < smallest) continue;
+      const Tensor& padding = pieces.emplace_back(Tensor::zeros(DType::u8, {(page - offset % page) % page}));
+      offset += padding.size();
+      onnx_TensorProto_clear_raw_data(proto);
+      onnx_TensorProto_set_data_location(proto, onnx_TensorProto_EXTERNAL);
+      set_entry(onnx_TensorProto_add_external_data(proto, arena()), "location", location);
+      set_entry(onnx_TensorProto_add_external_data(proto, arena()), "offset", std::to_string(offset));
+      set_entry(onnx_TensorProto_add_external_data(proto, arena()), "length", std::to_string(tensor.byte_size()));
+      offset += pieces.emplace_back(tensor).byte_size();
+    }
+    return pieces;
+  }
+
+  void set_entry(onnx_StringStringEntryProto* entry, std::string_view key, std::string_view value) const {
+    onnx_StringStringEntryProto_set_key(made(entry), keep(key));
+    onnx_StringStringEntryProto_set_value(entry, keep(value));
   }
 
   upb_Arena* arena() const { return arena_.ptr(); }
@@ -206,6 +226,7 @@ class ModelWriter {
     for (const int64_t size : tensor.shape()) made(onnx_TensorProto_add_dims(proto, size, arena()));
     onnx_TensorProto_set_raw_data(
         proto, upb_StringView_FromDataAndSize(reinterpret_cast<const char*>(tensor.data()), tensor.byte_size()));
+    tensors_.emplace_back(proto, tensor);
     tensor_bytes_ += tensor.byte_size();
   }
 
@@ -228,6 +249,7 @@ class ModelWriter {
   // Shared with the subgraphs, which may not reuse an outer name.
   UniqueNames value_names_;
   UniqueNames node_names_;
+  std::vector<std::pair<onnx_TensorProto*, Tensor>> tensors_;
   int64_t tensor_bytes_ = 0;
   bool declares_fixed_sizes_ = true;  // The inputs are written before anything can turn it off.
 };
@@ -235,6 +257,8 @@ class ModelWriter {
 }  // namespace
 }  // namespace onnx
 
-std::string write_onnx(const Graph& graph) { return onnx::ModelWriter().write(graph); }
+OnnxFiles write_onnx(const Graph& graph, std::string_view location, bool external_data) {
+  return onnx::ModelWriter().write(graph, location, external_data);
+}
 
 }  // namespace qfuse

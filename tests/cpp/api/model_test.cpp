@@ -21,7 +21,7 @@ Model product_model(const NamedShapes& shapes = {}) {
   Value* a = graph.add_input("a", {DType::f32, {Dim(Symbol{0, 0, "rows"}), depth}});
   Value* b = graph.add_input("b", {DType::f32, {depth, 1}});
   graph.add_output("product", graph.add_node(ops::MatMul{}, {a, b}, "multiply").output());
-  const std::string onnx = write_onnx(graph);
+  const std::string onnx = write_onnx(graph).model;
   return Model::load(std::as_bytes(std::span(onnx)), {.shapes = shapes});
 }
 

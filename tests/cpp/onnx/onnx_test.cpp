@@ -55,18 +55,18 @@ std::vector<Tensor> run(const Graph& graph, Tensors inputs) {
 }
 
 TEST(Onnx, WhatIsWrittenReadsBack) {
-  const std::string bytes = write_onnx(small_graph());
+  const std::string bytes = write_onnx(small_graph()).model;
   const Graph graph = read(bytes);
   const Tensor x = Tensor::of<float>({1, 1, 2}, {1, 4});  // Padded to 1, 1, 4 and filtered to -1, -10.
   EXPECT_EQ(run(graph, std::array{x, Tensor::scalar(true)})[0].to_vector<float>(), (std::vector<float>{1, 10}));
   EXPECT_EQ(run(graph, std::array{x, Tensor::scalar(false)})[0].to_vector<float>(), (std::vector<float>{-0.5, -5}));
   EXPECT_EQ(to_string(graph.outputs()[0].value->type), "float32[batch, 2]");
   EXPECT_EQ(graph.metadata.at("key"), "value");
-  EXPECT_EQ(write_onnx(graph), bytes);
+  EXPECT_EQ(write_onnx(graph).model, bytes);
 }
 
 TEST(Onnx, NodesGetUniqueNamesAsTheirOrigins) {
-  const Graph graph = read(write_onnx(small_graph()));
+  const Graph graph = read(write_onnx(small_graph()).model);
   std::set<std::string> names;
   for (const Node& node : graph.nodes()) {
     EXPECT_TRUE(names.insert(node.name).second) << node.name;
@@ -85,7 +85,7 @@ TEST(Onnx, OutputsMayBeInputsConstantsAndRepeats) {
   graph.add_output("constant", graph.add_constant(Tensor::scalar(7.0F), "first"));
   graph.add_output("first", negated);
   graph.add_output("second", negated);
-  const Graph copy = read(write_onnx(graph));
+  const Graph copy = read(write_onnx(graph).model);
   EXPECT_EQ(join(copy.outputs(), " ", &Graph::Output::name), "x renamed constant first second");
   const auto element = [](const Tensor& tensor) { return tensor.elements<float>()[0]; };
   EXPECT_EQ(join(run(copy, std::array{Tensor::scalar(2.0F)}), " ", element), "2 2 7 -2 -2");
@@ -98,7 +98,7 @@ TEST(Onnx, SizesOfOneNameAreOneSymbol) {
     for (const char* name : {"batch", "?", "side", "side"}) shape.emplace_back(Symbol{input, std::ssize(shape), name});
     graph.add_output("", graph.add_input("", {DType::f32, shape}));
   }
-  const Graph copy = read(write_onnx(graph));
+  const Graph copy = read(write_onnx(graph).model);
   const auto source = [](const Dim& size) { return std::format("{}.{}", size.symbol()->input, size.symbol()->axis); };
   EXPECT_EQ(join(copy.inputs()[1]->type.shape, " ", source), "0.0 1.1 1.2 1.3");
 }
@@ -106,7 +106,7 @@ TEST(Onnx, SizesOfOneNameAreOneSymbol) {
 TEST(Onnx, WritesOnlyConstantsThatAreRead) {
   Graph graph = small_graph();
   graph.add_constant(Tensor::zeros(DType::f32, {100}));
-  EXPECT_EQ(write_onnx(graph), write_onnx(small_graph()));
+  EXPECT_EQ(write_onnx(graph).model, write_onnx(small_graph()).model);
 }
 
 struct OwnRelu {
@@ -118,11 +118,16 @@ TEST(Onnx, RefusesToWriteWhatOnnxCannotHold) {
   Graph fused = small_graph();
   fused.add_node(OwnRelu{}, {fused.inputs()[0]});
   EXPECT_THROW(write_onnx(fused), Error);
+}
 
+TEST(Onnx, WeightsPastTwoGigabytesGoToASecondFile) {
   Graph huge;
   const float never_read = 0;
   huge.add_output("y", huge.add_constant(Tensor::borrow(DType::f32, {int64_t{1} << 29}, &never_read)));
-  EXPECT_THROW(write_onnx(huge), Error);
+  const OnnxFiles files = write_onnx(huge, "weights.bin");
+  EXPECT_EQ(read_onnx_header(std::as_bytes(std::span(files.model))).locations, std::vector<std::string>{"weights.bin"});
+  ASSERT_FALSE(files.data.empty());
+  EXPECT_EQ(files.data.back().byte_size(), int64_t{1} << 31);
 }
 
 /// Anything but an Error fails the test.
@@ -139,15 +144,15 @@ bool loads(const std::vector<char>& bytes) {
 
 TEST(Onnx, ATruncatedFileIsRefusedUnlessOnlyMetadataIsLost) {
   Graph graph = small_graph();
-  const std::string bytes = write_onnx(graph);
+  const std::string bytes = write_onnx(graph).model;
   graph.metadata.clear();
-  const size_t without_metadata = write_onnx(graph).size();
+  const size_t without_metadata = write_onnx(graph).model.size();
   for (size_t size = 0; size < bytes.size(); ++size)
     EXPECT_EQ(loads({bytes.data(), bytes.data() + size}), size == without_metadata) << size;
 }
 
 TEST(Onnx, ACorruptFileIsRefusedOrLoads) {
-  const std::string bytes = write_onnx(small_graph());
+  const std::string bytes = write_onnx(small_graph()).model;
   std::mt19937 random(1);
   int refused = 0;
   for (int trial = 0; trial < 20000; ++trial) {
