@@ -7,7 +7,7 @@ PROVISION := $(PYTHON) cmake/provision.py
 WITH_QFUSE := env QFUSE_BUILD="$(abspath $(BUILD))" PYTHONPATH="$(abspath $(BUILD))/python:$(CURDIR)/examples"
 CXX_FILES = $(shell find $(wildcard cli cmake include python src tests) -name '*.cpp' -o -name '*.hpp' -o -name '*.h')
 
-.PHONY: build test test-cpp test-python demo benchmark networks check-networks lint format clean
+.PHONY: build test test-cpp test-python demo benchmark networks check-networks lint tidy format clean
 .NOTPARALLEL:
 
 build: $(BUILD)/configured
@@ -42,12 +42,16 @@ networks:
 check-networks: build
 	@$(PROVISION) --group dev $(WITH_QFUSE) python benchmarks/check_networks.py $(or $(ARGS),$(BUILD)/networks)
 
-lint: build
+lint: tidy
 	@$(PROVISION) clang-format --dry-run --Werror $(CXX_FILES)
 	@$(PROVISION) --group dev ruff format --check
 	@$(PROVISION) --group dev ruff check
 	@$(PROVISION) --group dev mypy
-	@$(PROVISION) run-clang-tidy -quiet -p $(BUILD) '^$(CURDIR)/(cli|cmake|python|src|tests)/'
+
+# FILES limits it to some files or folders.
+tidy: TARGET = onnx_schema
+tidy: build
+	@$(PROVISION) --environment cmake/linter.yml python cmake/tidy.py $(BUILD) $(FILES)
 
 # FILES limits it to some files.
 format: CXX_TO_FORMAT = $(if $(FILES),$(filter %.cpp %.hpp %.h,$(FILES)),$(CXX_FILES))
