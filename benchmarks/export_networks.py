@@ -1,4 +1,4 @@
-"""Exports networks of torchvision, timm and transformers to ONNX, with dynamic sizes where they allow it. Needs PyTorch.
+"""Exports networks of torchvision, timm and transformers to ONNX, with dynamic sizes where possible. Needs PyTorch.
 
 A network whose trained weights the model hub doesn't give has seeded random ones. Each file says which it has, under
 "weights" in its metadata.
@@ -49,11 +49,11 @@ class Fields(torch.nn.Module):  # type: ignore[misc]
         return tuple(result[name] for name in self.names)
 
 
-def settle_batch_norms(network: Any) -> None:
+def settle_batch_norms(network: Any, gain: float = 1) -> None:
     """Gives batch norms varied parameters and true statistics, so that activations neither vanish nor explode."""
     for module in network.modules():
         if isinstance(module, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
-            torch.nn.init.uniform_(module.weight, 0.5, 1.0)
+            torch.nn.init.uniform_(module.weight, 0.5 * gain, gain)
             torch.nn.init.normal_(module.bias, 0.1, 0.2)
             module.reset_running_stats()
             module.momentum = None  # A plain average over all passes.
@@ -81,13 +81,13 @@ def from_timm(name: str) -> Network:
         return Network(network, RANDOM)
 
 
-def timm_family(name: str, axes: dict[int, str] = IMAGES) -> Network:
+def timm_family(name: str, axes: dict[int, str] = IMAGES, gain: float = 1) -> Network:
     network = timm.create_model(name)
     # Residual branches start scaled to nothing and biases at zero, which would hide a wrong result.
     for parameter in network.parameters():
         if parameter.numel() == 1 or parameter.min() == parameter.max():
             torch.nn.init.normal_(parameter, 0.1 if parameter.abs().max() < 0.01 else parameter.mean().item(), 0.1)
-    settle_batch_norms(network)
+    settle_batch_norms(network, gain)
     return Network(network, RANDOM, axes=axes)
 
 
@@ -152,7 +152,8 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     "timm_mobilevit": partial(timm_family, "mobilevit_xxs", BATCH),
     "timm_poolformer": partial(timm_family, "poolformer_s12"),
     "timm_mixer": partial(timm_family, "mixer_s32_224", BATCH),
-    "timm_levit": partial(timm_family, "levit_128s", BATCH),
+    # With more gain its attention is so sharp that rounding decides the result.
+    "timm_levit": partial(timm_family, "levit_128s", BATCH, gain=0.4),
     "timm_ghostnet": partial(timm_family, "ghostnet_050"),
     "timm_nfnet": partial(timm_family, "nf_regnet_b0"),
 }

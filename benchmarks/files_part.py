@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> Iterator[report.Section]:
     for file in chosen_files(options):
         results["INT8" if is_quantized(file) else "Float"].append(measure(file, options))
     conditions = (
-        f"Each file as it is, with float steps in f32; {report.releases('onnxruntime', 'openvino')}. The peers are told "
+        f"Each file as it is, with float steps in f32; {report.releases('onnxruntime', 'openvino')}. Peers are told "
         "the input shapes, and get one thread where that is faster. dB is qfuse's first output against ONNX Runtime's."
     )
     every = [result for kind in results.values() for result in kind]

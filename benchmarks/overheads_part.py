@@ -53,7 +53,7 @@ class NewShapes(Qfuse):
                 self.run()
                 clock.append(time.perf_counter())
             first, _, third = np.diff(clock)
-            extras.append(first - third)
+            extras.append(float(first - third))
         return extras
 
 

@@ -11,6 +11,8 @@ import onnx
 from numpy.typing import NDArray
 from PIL import Image
 
+from photos import packaged_photo
+
 Array = NDArray[Any]
 Feeds = dict[str, Array]
 Runs = Callable[[Path], list[list[Array]]]
@@ -33,7 +35,7 @@ def photos(
     def pixels(file: Path, height: int, width: int) -> Array:
         image = Image.open(file).convert("RGB").resize((width, height))
         planes = [image.convert("L") if colour == "L" else image.getchannel(colour) for colour in colours]
-        return np.asarray((np.stack(planes, axis=-1).astype(np.float32) - mean) / std)
+        return np.asarray((np.array(planes, np.float32).transpose(1, 2, 0) - mean) / std)
 
     def runs(folder: Path) -> list[list[Array]]:
         batches = [
@@ -132,13 +134,16 @@ def declared_inputs(model: Path) -> list[onnx.ValueInfoProto]:
 
 
 def made_up(value: onnx.ValueInfoProto, run: int) -> Array:
-    """Noise, or ones where the elements may be indices or a mask."""
+    """Normalized photos where they fit, else noise, or ones where the elements may be indices or a mask."""
     tensor = value.type.tensor_type
     dims, dtype = tensor.shape.dim, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     sizes = (run + 1, *[32 + 5 * run] * len(dims))
     if dtype.kind == "f" and len(dims) in MADE_UP_SIZES:
         sizes = MADE_UP_SIZES[len(dims)][run]
     shape = [dim.dim_value if dim.dim_value > 0 else size for dim, size in zip(dims, sizes, strict=False)]
+    if dtype.kind == "f" and len(shape) == 4 and shape[1] == 3:
+        files = [str(packaged_photo(name)) for name in ("chelsea.png", "astronaut.png", "coffee.png")]
+        return photos((shape[0], shape[2], shape[3]), files=files, mean=114, std=58, dtype=dtype.type)(Path())[0][0]
     return (
         np.random.default_rng(run).standard_normal(shape).astype(dtype) if dtype.kind == "f" else np.ones(shape, dtype)
     )

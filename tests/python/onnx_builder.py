@@ -129,14 +129,19 @@ class Builder:
         }
 
 
-def run_onnxruntime(model, feeds):
-    """The outputs by name, for bytes or a path. Nothing is fused, so every node rounds where the file says."""
+def onnxruntime_session(model):
+    """For bytes or a path. Nothing is fused, so every node rounds where the file says."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def run_onnxruntime(model, feeds):
+    """The outputs by name, for bytes, a path or a session."""
+    session = model if isinstance(model, onnxruntime.InferenceSession) else onnxruntime_session(model)
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
 
 
