@@ -49,8 +49,19 @@ struct WordDot {
   static constexpr int max_vectors = lanes == 16 ? 4 : 2;
   static constexpr int rows(int /*vectors*/) { return lanes == 4 ? 4 : 6; }
 
-  static HWY_INLINE I32 dot(I32 sum, const I32* x, const I32* w) {
-    return pinned(hn::Add(sum, hn::WidenMulPairwiseAdd(i32, hn::BitCast(i16, x[0]), hn::BitCast(i16, w[0]))));
+  static HWY_INLINE I32 dot(I32 sum, const I32* x, const I32* w) { return pinned(hn::Add(sum, product(x[0], w[0]))); }
+  /// Two multiplications in a row share out better over a core's pipes than alternating ones.
+  static HWY_INLINE void dot_two(I32* sums, I32 x, const I32* w) {
+    I32 products[] = {product(x, w[0]), product(x, w[1])};
+#if HWY_TARGET == HWY_AVX2
+    asm("" : "+x"(products[0].raw), "+x"(products[1].raw));
+#endif
+    for (int v = 0; v < 2; ++v) sums[v] = pinned(hn::Add(sums[v], products[v]));
+  }
+
+ private:
+  static HWY_INLINE I32 product(I32 x, I32 w) {
+    return hn::WidenMulPairwiseAdd(i32, hn::BitCast(i16, x), hn::BitCast(i16, w));
   }
 };
 
@@ -77,6 +88,9 @@ struct VnniWordDot : WordDot {
     asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(x[0].raw), "v"(w[0].raw));
 #endif
     return sum;
+  }
+  static HWY_INLINE void dot_two(I32* sums, I32 x, const I32* w) {
+    for (int v = 0; v < 2; ++v) sums[v] = dot(sums[v], &x, w + v);
   }
 };
 

@@ -41,9 +41,9 @@ Split choose_split(int64_t tiles, int64_t inputs, int64_t outputs, int64_t lanes
   const auto split_into = [&](int threads, int64_t blocks, int64_t panel_parts) {
     const int64_t count = ceil_div(tiles, blocks);
     const int64_t weight_vectors = points * ceil_div(inputs, 2);
-    const int64_t per_vector = weight_vectors * (count * 7 + 18) / 12 + count * 90 + points * 20;
+    const int64_t per_vector = weight_vectors * (count * 15 + 32) / 24 + count * 100 + points * 20;
     const int64_t task =
-        count * ceil_div(inputs, 2 * lanes) * 120 + ceil_div(panels, panel_parts) * vectors * per_vector;
+        count * ceil_div(inputs, 2 * lanes) * 130 + ceil_div(panels, panel_parts) * vectors * per_vector;
     return Split{threads, blocks, panel_parts, task * ceil_div(blocks * panel_parts, threads)};
   };
   const int64_t fewest_blocks = ceil_div(tiles, max_block);

@@ -101,7 +101,7 @@ void transform_inputs(const Tiles& tiles, const uint8_t* const* windows, int64_t
 /// The weights of one row of points, for a chunk of inputs.
 using PointWeights = I32[window][chunk_pairs + 1][vectors];
 
-HWY_INLINE void transform_weights(const int8_t* from, int64_t pairs, int64_t row, PointWeights& to) {
+HWY_NOINLINE void transform_weights(const int8_t* from, int64_t pairs, int64_t row, PointWeights& to) {
   const auto [top, middle, bottom] = tap_factors[row];
   const U8 outer_factors = hn::BitCast(u8, hn::Set(i16, static_cast<int16_t>(top + bottom * 256)));
   const I16 middle_factor = hn::Set(i16, middle);
@@ -141,12 +141,12 @@ HWY_INLINE void multiply_group(const PointProduct& product, int64_t tile) {
     }
   }
   int64_t pair = 0;
-  HWY_UNROLL(2) do {
+  HWY_UNROLL(1) do {
     // The rows' next group follows them, and may be in the third cache.
     __builtin_prefetch(inputs + 2 * rows * chunk * 2 + pair * rows * 4);
     HWY_UNROLL(8) for (int r = 0; r < rows; ++r) {
       const I32 x = splat_quad(inputs + r * chunk * 2 + pair * 4);
-      HWY_UNROLL(2) for (int v = 0; v < vectors; ++v) sums[r][v] = Dot::dot(sums[r][v], &x, &product.weights[pair][v]);
+      Dot::dot_two(sums[r], x, product.weights[pair]);
     }
   }
   while (++pair != product.pairs);
@@ -166,22 +166,20 @@ HWY_INLINE void multiply_groups(const PointProduct& product, Range tiles, int64_
 }
 
 template <class Dot>
-HWY_NOINLINE void multiply_point(const PointProduct product, int64_t tiles) {
+void multiply(const Tiles& given, const int8_t* panel) {
   constexpr int rows = lanes == 16 ? 8 : Dot::rows(vectors);
-  multiply_groups<Dot, rows>(product, {0, tiles}, (tiles + rows - 1) / rows);
-}
-
-template <class Dot>
-void multiply(const Tiles& tiles, const int8_t* panel) {
-  PointWeights weights;
+  const Tiles tiles = given;
+  const int64_t groups = ceil_div(tiles.count, rows);
   const int16_t* inputs = tiles.inputs;
+  PointWeights weights;
   for (int64_t first = 0; first < tiles.channels; first += chunk, panel += chunk_pairs * pair_bytes) {
     const int64_t pairs = std::min(chunk_pairs, (tiles.channels - first + 1) / 2);
-    for (int64_t y = 0; y < window; ++y) {
+    int32_t* products = tiles.products;
+    HWY_UNROLL(1) for (int64_t y = 0; y < window; ++y) {
       transform_weights(panel, pairs, y, weights);
-      for (int64_t x = 0; x < window; ++x, inputs += tiles.point_stride())
-        multiply_point<Dot>({inputs, weights[x], pairs, tiles.products + (y * window + x) * width, first == 0},
-                            tiles.count);
+      HWY_UNROLL(1) for (int64_t x = 0; x < window; ++x, inputs += tiles.point_stride(), products += width) {
+        multiply_groups<Dot, rows>({inputs, weights[x], pairs, products, first == 0}, {0, tiles.count}, groups);
+      }
     }
   }
 }
