@@ -15,7 +15,8 @@ void to_json(Json& json, const Dim& size) { json = size.is_constant() ? Json(siz
 void to_json(Json& json, const RealRange& range) { json = {range.min, range.max}; }
 
 void to_json(Json& json, const Port& port) {
-  json = {{"name", port.name}, {"dtype", port.type.dtype}, {"shape", port.type.shape}};
+  json = {
+      {"name", port.name}, {"dtype", port.type.dtype}, {"shape", port.type.has_rank ? Json(port.type.shape) : Json()}};
 }
 
 void to_json(Json& json, const Prediction::Class& entry) {

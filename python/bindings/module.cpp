@@ -51,7 +51,7 @@ nb::tuple describe_port(const Port& port) {
     return to_python(to_string(dim));
   };
   return nb::make_tuple(to_python(port.name), to_python(to_string(port.type.dtype)),
-                        nb::tuple(list_of(port.type.shape, size)));
+                        port.type.has_rank ? nb::object(nb::tuple(list_of(port.type.shape, size))) : nb::none());
 }
 
 nb::tuple describe_step(const StepInfo& step) {

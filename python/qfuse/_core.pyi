@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-_Port: TypeAlias = tuple[str, str, tuple[int | str, ...]]
+_Port: TypeAlias = tuple[str, str, tuple[int | str, ...] | None]
 _Step: TypeAlias = tuple[str, str, str, tuple[str, ...], int, tuple[str, ...], str]
 
 __version__: str

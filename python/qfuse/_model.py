@@ -24,11 +24,11 @@ class Port:
 
     name: str
     dtype: np.dtype[Any]
-    shape: tuple[int | str, ...]
-    """A dynamic size is a name, or a formula of names."""
+    shape: tuple[int | str, ...] | None
+    """A dynamic size is a name, or a formula of names. None if only a run tells the rank."""
 
     def __str__(self) -> str:
-        return f"{self.name!r}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+        return f"{self.name!r}: {self.dtype}[{'...' if self.shape is None else ', '.join(map(str, self.shape))}]"
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Model:
         return self._native.run(inputs)
 
     def plan(self, inputs: Inputs) -> list[Step]:
-        """The steps that `run` executes for inputs of these shapes."""
+        """The steps that `run` executes for these inputs. Where they depend on the data, it runs to see them."""
         return [Step(*step) for step in self._native.plan(inputs)]
 
     def save(self, path: str | PathLike[str], *, external_data: bool = False) -> None:

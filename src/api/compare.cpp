@@ -88,7 +88,7 @@ Comparer::Comparer(const Model& first, const Model& second) : first_(first), sec
   std::vector<Exposed> in_first;
   std::vector<Exposed> in_second;
   for (const auto& [value, twin] : common_layers(first.graph(), second.graph())) {
-    const Divisors none{value->type.rank() > 3 ? 1 : -1};
+    const Divisors none{value->type.shape.size() > 3 ? 1 : -1};
     const Divisors ours = Divisors::load(first.graph(), *value).value_or(none);
     const Divisors others = Divisors::load(second.graph(), *twin).value_or(none);
     const int64_t channel_axis = (ours.values.empty() ? others : ours).axis;

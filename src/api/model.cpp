@@ -15,7 +15,7 @@ namespace {
 
 bool is_flattened(const Graph& graph, const Value& input) {
   const auto listed = graph.metadata.find(std::string(flattened_inputs_key));
-  return input.type.rank() == 2 && listed != graph.metadata.end() &&
+  return input.type.shape.size() == 2 && listed != graph.metadata.end() &&
          std::ranges::count(split(listed->second, "\n"), input.name) > 0;
 }
 
@@ -47,13 +47,14 @@ struct Model::State {
         header(std::move(source.header)) {
     for (const Value* input : graph.inputs())
       inputs.push_back({input->name, input->type, is_flattened(graph, *input), is_time_first(graph, *input)});
-    for (const Graph::Output& output : graph.outputs()) outputs.push_back({output.name, output.value->type});
+    for (const Graph::Output& output : graph.outputs()) outputs.push_back({output.name, output.type()});
     std::erase_if(options.shapes, [&](const auto& named) {
       return source.drops_inputs && !named.first.empty() && std::ranges::count(inputs, named.first, &Port::name) == 0;
     });
     for (const auto& [name, shape] : options.shapes) {
       const size_t i = shaped_input_index(inputs, name);
-      require(std::ranges::equal(to_dims(as_taken(i, shape)), inputs[i].type.shape, std::not_fn(never_equal)),
+      require(!inputs[i].type.has_rank ||
+                  std::ranges::equal(to_dims(as_taken(i, shape)), inputs[i].type.shape, std::not_fn(never_equal)),
               "the input '{}' takes {}, not the shape {}", inputs[i].name, inputs[i].type, bracketed(shape));
     }
   }
@@ -118,14 +119,11 @@ std::vector<StepInfo> Model::plan(std::span<const Shape> inputs) const {
 }
 
 std::vector<StepInfo> Model::plan(Tensors inputs) const {
-  std::vector<Shape> shapes;
-  for (const Tensor& input : inputs) shapes.push_back(input.shape());
-  std::vector<StepInfo> steps = plan(shapes);
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  for (size_t i = 0; i < std::min(inputs.size(), this->inputs().size()); ++i) {
     const Port& port = this->inputs()[i];
     require(inputs[i].dtype() == port.type.dtype, "the input '{}' takes {}, not {}", port.name, port.type, inputs[i]);
   }
-  return steps;
+  return with_plain_errors([&] { return state_->program.plan(as_taken(inputs)); });
 }
 
 int64_t Model::save(const std::filesystem::path& path, bool external_data) const {

@@ -59,7 +59,7 @@ class Model {
   /// Takes tensors in the order of `inputs`, and returns them in that of `outputs`.
   std::vector<Tensor> run(Tensors inputs, const RunHooks& hooks = {}) const;
   std::vector<StepInfo> plan(std::span<const Shape> inputs) const;
-  /// Refuses the inputs that `run` refuses.
+  /// Refuses the inputs that `run` refuses. Where the steps depend on the data, it runs the model to see them.
   std::vector<StepInfo> plan(Tensors inputs) const;
   const std::vector<Declined>& declined() const;
 

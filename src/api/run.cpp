@@ -16,7 +16,7 @@ namespace {
 int64_t batch_bytes_for(const Model& model) {
   constexpr int64_t large = 16 << 20;
   const std::optional<Dim> batch = batch_axis(model.inputs());
-  const auto follows = [&](const Port& output) { return output.type.rank() > 0 && output.type.shape[0] == batch; };
+  const auto follows = [&](const Port& output) { return !output.type.shape.empty() && output.type.shape[0] == batch; };
   return std::ranges::all_of(model.outputs(), follows) ? large : std::numeric_limits<int64_t>::max();
 }
 

@@ -49,6 +49,8 @@ std::vector<Shape> input_shapes(const Model& model) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     Shape& shape = shapes.emplace_back(known[i].value_or(Shape{}));
     if (known[i]) continue;
+    require(inputs[i].type.has_rank, "the input '{0}' has no rank, so it needs its sizes in --shape {0}=N,N,...",
+            inputs[i].name);
     for (const Dim& size : inputs[i].type.shape) {
       const std::optional<int64_t> resolved = resolve(size, inputs, known);
       if (!resolved) ask_for_shape(inputs[i]);

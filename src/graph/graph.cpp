@@ -11,10 +11,11 @@ Graph Graph::clone() const {
   Graph copy;
   copy.name = name;
   copy.metadata = metadata;
+  copy.own_inputs = own_inputs;
   for (const auto& value : values_) copy.add_value(*value, value->name)->origins = value->origins;
   const auto twin = [&](const Value* value) { return value ? copy.value(value->id) : nullptr; };
   for (const Value* input : inputs_) copy.inputs_.push_back(twin(input));
-  for (const Output& output : outputs_) copy.add_output(output.name, twin(output.value));
+  for (const Output& output : outputs_) copy.add_output(output.name, twin(output.value), output.declared);
   for (const Node& original : nodes_) {
     const auto node = copy.nodes_.insert(copy.nodes_.end(), original);
     node->position = node;
@@ -49,6 +50,9 @@ Node& Graph::add_node(Op op, std::vector<Value*> inputs, std::string name, const
   Node draft{std::move(op), std::move(name), std::move(inputs)};
   std::vector<Fact> facts =
       in_context([&] { return to_string(draft); }, [&] { return draft.op.infer(draft.operands()); });
+  const auto is_plain = [](const Fact* fact) { return !fact || fact->type.is_ranked_tensor(); };
+  draft.op = draft.op.deferred(!std::ranges::all_of(draft.inputs, is_plain) ||
+                               !std::ranges::all_of(facts, &Type::is_ranked_tensor, &Fact::type));
   const auto node = nodes_.insert(before ? before->position : nodes_.end(), std::move(draft));
   node->position = node;
   for (Value* input : node->inputs)
@@ -57,7 +61,9 @@ Node& Graph::add_node(Op op, std::vector<Value*> inputs, std::string name, const
   return *node;
 }
 
-void Graph::add_output(std::string name, Value* value) { outputs_.push_back({std::move(name), value}); }
+void Graph::add_output(std::string name, Value* value, std::optional<Dims> declared) {
+  outputs_.push_back({std::move(name), value, std::move(declared)});
+}
 
 void Graph::stop_reading(Node& node, Value* value) {
   if (!value) return;

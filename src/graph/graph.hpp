@@ -53,10 +53,16 @@ class Graph {
   struct Output {
     std::string name;
     Value* value;
+    /// The sizes that its file declares, which stand in where inference finds no rank.
+    std::optional<Dims> declared{};
+
+    Type type() const { return !value->type.has_rank && declared ? value->type.with_shape(*declared) : value->type; }
   };
 
   std::string name;
   std::map<std::string, std::string> metadata;
+  /// How many of a subgraph's inputs its operator feeds. The others are values of the enclosing graph.
+  size_t own_inputs = 0;
 
   Graph() = default;
   Graph(Graph&&) = default;
@@ -77,7 +83,7 @@ class Graph {
   Value* add_constant(Tensor tensor, std::string name = {});
   /// Adds a node in front of `before`, or at the end. Errors name the node.
   Node& add_node(Op op, std::vector<Value*> inputs, std::string name = {}, const Node* before = nullptr);
-  void add_output(std::string name, Value* value);
+  void add_output(std::string name, Value* value, std::optional<Dims> declared = {});
 
   /// Makes one node read another value of the same type.
   void set_input(Node& node, size_t index, Value* value);

@@ -44,6 +44,8 @@ inline bool is_given(Tensors in, size_t index) { return index < in.size() && in[
 ///   void fields(auto&& visit);                       visit("axis", axis) for each attribute; std::optional if it may
 ///   be absent std::optional<Dims> contents(const Operands&) const;   the output's elements, where it computes on sizes
 ///   Dim multiply_adds(const Operands&, const Type& output) const;
+///   static constexpr bool is_random = true;          if it must never be folded into a constant
+///   static constexpr bool takes_any_type = true;     if `infer` handles sequences and unknown ranks itself
 template <class T>
 concept Operator = requires(const T& op, const Operands& operands) {
   { T::name } -> std::convertible_to<std::string_view>;
@@ -65,20 +67,32 @@ class Op {
     return ((type() == typeid(T)) || ...);
   }
 
-  const std::type_info& type() const { return self_->type(); }
+  const std::type_info& type() const { return is_deferred_ ? typeid(void) : self_->type(); }
   std::string_view name() const { return self_->name(); }
   std::vector<Attribute> attributes() const { return self_->attributes(); }
   /// The types of the outputs, and their contents where those are sizes.
   std::vector<Fact> infer(const Operands& in) const;
+  /// For each input, whether its elements decide the sizes of the outputs.
+  std::vector<bool> deciding_inputs(const Operands& in) const;
   Dim multiply_adds(const Operands& in, const Type& output) const { return self_->multiply_adds(in, output); }
 
-  bool reshapes() const { return self_->reshapes(); }
+  /// A node that reads or writes anything but tensors of known rank is deferred: `is` and `as` say no to everything,
+  /// so that no pass touches it.
+  bool is_deferred() const { return is_deferred_; }
+  Op deferred(bool is_deferred = true) const;
+  Op revealed() const { return deferred(false); }
+
+  bool reshapes() const { return !is_deferred_ && self_->reshapes(); }
   /// Whether the output is a selection of the first input's elements, as for a reshape, a transpose or a slice.
-  bool is_view() const { return self_->is_view(); }
+  bool is_view() const { return !is_deferred_ && self_->is_view(); }
   /// Where the output lies in the first input's buffer, if it can stay there.
   std::optional<Layout> view(const Layout& input, const Operands& in, const Shape& output) const;
 
-  bool can_evaluate() const { return self_->has_evaluate() || is_view(); }
+  bool can_evaluate() const { return !is_deferred_ && (self_->has_evaluate() || is_view()); }
+  /// Whether only its work reveals the sizes of its outputs.
+  bool produces() const { return self_->produces(); }
+  /// Whether constant inputs give constant outputs.
+  bool can_fold() const { return (can_evaluate() || produces()) && !self_->is_random() && !self_->takes_any_type(); }
   void evaluate(Tensors in, Tensors out) const;
   /// Infers the outputs, allocates them and evaluates.
   std::vector<Tensor> evaluate(Tensors in) const;
@@ -98,6 +112,9 @@ class Op {
     virtual bool has_evaluate() const = 0;
     virtual void evaluate(Tensors in, Tensors out) const = 0;
     virtual std::vector<Tensor> produce(Tensors in) const = 0;
+    virtual bool produces() const = 0;
+    virtual bool is_random() const = 0;
+    virtual bool takes_any_type() const = 0;
   };
 
   struct AttributeCollector {
@@ -150,9 +167,21 @@ class Op {
       if constexpr (requires { &T::produce; }) return op.produce(in);
       return {};
     }
+    bool produces() const override {
+      return requires { &T::produce; };
+    }
+    bool is_random() const override {
+      return requires { T::is_random; };
+    }
+    bool takes_any_type() const override {
+      return requires { T::takes_any_type; };
+    }
   };
 
+  std::vector<Type> infer_types(const Operands& in, std::vector<bool>* asked) const;
+
   std::shared_ptr<const Interface> self_;
+  bool is_deferred_ = false;
 };
 
 }  // namespace qfuse

@@ -7,7 +7,7 @@
 namespace qfuse {
 
 bool is_time_first(const Graph& graph, const Value& input) {
-  if (input.type.rank() == 0 || input.type.shape[0].is_constant()) return false;
+  if (input.type.shape.empty() || input.type.shape[0].is_constant()) return false;
   return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
     const auto steps_along_it = [&](const auto* layer) {
       return layer && node.input(0)->type.shape[layer->layout ? 1 : 0] == input.type.shape[0];

@@ -2,7 +2,20 @@
 
 namespace qfuse {
 
-std::string to_string(const Type& type) { return std::format("{}{}", type.dtype, bracketed(type.shape)); }
+std::string to_string(const Type& type) {
+  return std::format("{}{}{}", type.is_sequence ? "sequence of " : "", type.dtype,
+                     type.has_rank ? bracketed(type.shape) : "[...]");
+}
+
+Type either_type(const Type& a, const Type& b) {
+  require(a.dtype == b.dtype && a.is_sequence == b.is_sequence, "a value cannot be both {} and {}", a, b);
+  Type type = a;
+  type.has_rank = a.has_rank && b.has_rank && a.rank() == b.rank();
+  if (!type.has_rank) type.shape.clear();
+  for (size_t axis = 0; axis < type.shape.size(); ++axis)
+    if (a.shape[axis] != b.shape[axis]) type.shape[axis] = Dim::unknown();
+  return type;
+}
 
 int64_t normalize_axis(int64_t axis, int64_t rank) {
   require(axis >= -rank && axis < rank, "axis {} is out of range for rank {}", axis, rank);
@@ -30,15 +43,22 @@ const Fact& Operands::fact(int64_t index) const {
   return *facts_[index];
 }
 
+const Tensor& Operands::deciding(int64_t index) const {
+  const Tensor& constant = fact(index).constant;
+  if (asked_) (*asked_)[index] = true;
+  return constant;
+}
+
 Dims Operands::sizes(int64_t index) const {
+  const Tensor& constant = deciding(index);
   const Fact& list = fact(index);
   if (list.contents) return *list.contents;
   require(is_integer(list.type.dtype) && list.type.rank() <= 1, "input {} must be a list of integers, not {}", index,
           list.type);
-  if (list.constant) return to_dims(list.constant.to_vector<int64_t>());
+  if (constant) return to_dims(constant.to_vector<int64_t>());
   const Dim length = product(list.type.shape);
-  require(length.is_constant() && length.value() <= longest_size_list,
-          "input {} must be a short list of fixed length, not {}", index, list.type);
+  if (!length.is_constant() || length.value() > longest_size_list)
+    throw NotYetKnown(std::format("input {} must be a short list of fixed length, not {}", index, list.type));
   Dims unknowns(length.value());
   std::ranges::generate(unknowns, Dim::unknown);
   return unknowns;
@@ -46,7 +66,7 @@ Dims Operands::sizes(int64_t index) const {
 
 std::vector<int64_t> Operands::integers(int64_t index) const {
   const Dims list = sizes(index);
-  require(all_constant(list), "input {} must be a constant", index);
+  if (!all_constant(list)) throw NotYetKnown(std::format("input {} must be a constant", index));
   return to_shape(list);
 }
 

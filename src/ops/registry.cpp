@@ -19,6 +19,7 @@
 #include "ops/reduce.hpp"
 #include "ops/resize.hpp"
 #include "ops/roi.hpp"
+#include "ops/sequences.hpp"
 #include "ops/series.hpp"
 #include "ops/shape.hpp"
 #include "ops/trigonometry.hpp"
@@ -78,17 +79,20 @@ struct Entry {
 template <class... T>
 constexpr std::array<Entry, sizeof...(T)> entries_for{Entry{T::name, &typeid(T), make<T>}...};
 
-constexpr const auto& entries = entries_for<
-    Abs, Acos, Acosh, Add, And, ArgMax, ArgMin, Asin, Asinh, Atan, Atanh, AveragePool, BatchNormalization, Cast, Ceil,
-    Clip, Concat, ConstantOfShape, Conv, ConvTranspose, Cos, Cosh, CumSum, DepthToSpace, DequantizeLinear, Div,
-    DynamicQuantizeLinear, Elu, Equal, Erf, Exp, Expand, Flatten, Floor, GRU, Gather, GatherElements, GatherND, Gelu,
-    Gemm, GlobalAveragePool, GlobalMaxPool, Greater, GreaterOrEqual, GroupNormalization, HardSigmoid, HardSwish,
-    Identity, If, InstanceNormalization, IsInf, IsNaN, LRN, LSTM, LayerNormalization, LeakyRelu, Less, LessOrEqual, Log,
-    LogSoftmax, LpPool, MatMul, Max, MaxPool, MaxRoiPool, Min, Mish, Mod, Mul, Neg, NonMaxSuppression, NonZero, Not,
-    OneHot, Or, PRelu, Pad, Pow, QuantizeLinear, RNN, RangeOf, Reciprocal, ReduceL1, ReduceL2, ReduceMax, ReduceMean,
-    ReduceMin, ReduceProd, ReduceSum, ReduceSumSquare, Relu, Reshape, Resize, ReverseSequence, RoiAlign, Round,
-    ScatterElements, ScatterND, Selu, ShapeOf, Sigmoid, Sign, Sin, Sinh, Size, Slice, Softmax, Softplus, Softsign,
-    SpaceToDepth, Split, Sqrt, Squeeze, Sub, Sum, Tan, Tanh, Tile, TopK, Transpose, Unsqueeze, Where, Xor>;
+constexpr const auto& entries =
+    entries_for<Abs, Acos, Acosh, Add, And, ArgMax, ArgMin, Asin, Asinh, Atan, Atanh, AveragePool, BatchNormalization,
+                Cast, Ceil, Clip, Concat, ConcatFromSequence, ConstantOfShape, Conv, ConvTranspose, Cos, Cosh, CumSum,
+                DepthToSpace, DequantizeLinear, Div, DynamicQuantizeLinear, Elu, Equal, Erf, Exp, Expand, Flatten,
+                Floor, GRU, Gather, GatherElements, GatherND, Gelu, Gemm, GlobalAveragePool, GlobalMaxPool, Greater,
+                GreaterOrEqual, GroupNormalization, HardSigmoid, HardSwish, Identity, If, InstanceNormalization, IsInf,
+                IsNaN, LRN, LSTM, LayerNormalization, LeakyRelu, Less, LessOrEqual, Log, LogSoftmax, Loop, LpPool,
+                MatMul, Max, MaxPool, MaxRoiPool, Min, Mish, Mod, Mul, Neg, NonMaxSuppression, NonZero, Not, OneHot, Or,
+                PRelu, Pad, Pow, QuantizeLinear, RNN, RangeOf, Reciprocal, ReduceL1, ReduceL2, ReduceMax, ReduceMean,
+                ReduceMin, ReduceProd, ReduceSum, ReduceSumSquare, Relu, Reshape, Resize, ReverseSequence, RoiAlign,
+                Round, Scan, ScatterElements, ScatterND, Selu, SequenceAt, SequenceConstruct, SequenceEmpty,
+                SequenceErase, SequenceInsert, SequenceLength, ShapeOf, Sigmoid, Sign, Sin, Sinh, Size, Slice, Softmax,
+                Softplus, Softsign, SpaceToDepth, Split, SplitToSequence, Sqrt, Squeeze, Sub, Sum, Tan, Tanh, Tile,
+                TopK, Transpose, Unsqueeze, Where, Xor>;
 
 const Entry* find_entry(std::string_view name) {
   const auto* entry = std::ranges::find(entries, name, &Entry::name);
@@ -101,7 +105,7 @@ bool is_registered(std::string_view name) { return find_entry(name) != nullptr; 
 
 bool is_registered(const Op& op) {
   const Entry* entry = find_entry(op.name());
-  return entry && *entry->type == op.type();
+  return entry && *entry->type == op.revealed().type();
 }
 
 Op make_op(std::string_view name, std::span<const Attribute> attributes) {

@@ -58,7 +58,7 @@ Dims output_sizes(const Resize& op, const Operands& in, const std::vector<int64_
   Dims sizes(axes.size());
   std::ranges::generate(sizes, Dim::unknown);
   if (is_filled(in, scales_input)) {
-    if (const Tensor& constant = in.fact(scales_input).constant) {
+    if (const Tensor& constant = in.deciding(scales_input)) {
       const std::span<const float> scales = constant.elements<float>();
       for (size_t i = 0; i < axes.size(); ++i) sizes[i] = scaled_size(input[axes[i]], scales[i]);
     }
@@ -202,7 +202,8 @@ Type Resize::infer(const Operands& in) const {
 
   const std::vector<int64_t> resized = resized_axes(*this, x.rank());
   const Type& target = in[is_filled(in, scales_input) ? scales_input : sizes_input];
-  require(target.shape == Dims{std::ssize(resized)}, "it needs {} scales or sizes, not {}", resized.size(), target);
+  require(target.rank() == 1 && !never_equal(target.shape[0], std::ssize(resized)),
+          "it needs {} scales or sizes, not {}", resized.size(), target);
   if (crops(*this) && is_filled(in, region_input))
     require(in[region_input].shape == Dims{2 * std::ssize(resized)}, "its region needs {} numbers, not {}",
             2 * resized.size(), in[region_input]);

@@ -12,7 +12,7 @@ namespace {
 /// The one element of an input, rounded toward zero.
 Dim size_at(const Operands& in, int64_t index) {
   if (is_integer(in[index].dtype)) return in.sizes(index).at(0);
-  if (!in.fact(index).constant) return Dim::unknown();
+  if (!in.deciding(index)) return Dim::unknown();
   const double size = in.fact(index).constant.to_vector<double>()[0];
   require(std::abs(size) < 0x1p62, "{} cannot be a size", size);
   return static_cast<int64_t>(size);
@@ -21,15 +21,16 @@ Dim size_at(const Operands& in, int64_t index) {
 Dim integer_range_length(const Operands& in) {
   const Dim step = size_at(in, 2);
   require(step != 0, "the step cannot be 0");
-  if (!step.is_constant()) return Dim::unknown();
   const Dim distance = size_at(in, 1) - size_at(in, 0);
+  if (!step.is_constant()) return Dim::unknown();
   const Dim length = step.value() > 0 ? ceil_div(distance, step) : ceil_div(distance * -1, step * -1);
   if (length.is_constant()) return std::max<int64_t>(length.value(), 0);
   return length.never_negative() ? length : Dim::unknown();
 }
 
 Dim float_range_length(const Operands& in) {
-  if (!in.fact(0).constant || !in.fact(1).constant || !in.fact(2).constant) return Dim::unknown();
+  if (std::ranges::count(std::array{!in.deciding(0), !in.deciding(1), !in.deciding(2)}, true) > 0)
+    return Dim::unknown();
   const auto number = [&](int64_t index) { return in.fact(index).constant.to_vector<double>()[0]; };
   require(number(2) != 0, "the step cannot be 0");
   // The distance rounds to the elements' type, as in other engines.

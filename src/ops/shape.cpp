@@ -116,8 +116,7 @@ Type Flatten::infer(const Operands& in) const {
 Type Squeeze::infer(const Operands& in) const {
   const Type& data = in[0];
   const std::vector<int64_t> axes = axes_or_first(in, 1, 0);
-  require(!axes.empty() || all_constant(data.shape), "without axes, the output's rank depends on the sizes of {}",
-          data);
+  if (axes.empty() && !all_constant(data.shape)) return Type::unranked(data.dtype);
   Dims shape;
   for (int64_t axis = 0; const Dim& size : data.shape) {
     if (axes.empty() ? size == 1 : std::ranges::count(axes, axis) > 0)
@@ -202,6 +201,7 @@ void Size::evaluate(Tensors in, Tensors out) const { out[0].elements<int64_t>()[
 
 Type ConstantOfShape::infer(const Operands& in) const {
   require_one_element(type_of(value), "the value");
+  if (!in.deciding(0) && !all_constant(in[0].shape)) return Type::unranked(value.dtype());
   return {value.dtype(), in.sizes(0)};
 }
 

@@ -1,3 +1,6 @@
+#include "graph/copying.hpp"
+#include "graph/folding.hpp"
+#include "ops/control.hpp"
 #include "ops/conv.hpp"
 #include "ops/matmul.hpp"
 #include "ops/quantization.hpp"
@@ -7,9 +10,6 @@
 
 namespace qfuse::passes {
 namespace {
-
-// A small file must not fill the memory as it loads. Larger results wait for a plan that needs them.
-constexpr int64_t max_added_elements = 1 << 24;
 
 bool dequantizes_weights(const Node& node) {
   const auto reads_its_bytes = [&](const Node* reader) {
@@ -34,42 +34,48 @@ void set_lookups_apart(Graph& graph, const Node& dequantize) {
   for (Node* lookup : lookups) graph.set_input(*lookup, 0, second.output());
 }
 
-bool can_fold(const Node& node, bool weights_too) {
-  if (!node.op.can_evaluate()) return false;
-  int64_t added = 0;
-  for (const Value* input : node.inputs) {
-    if (input == nullptr) continue;
-    if (!input->constant) return false;
-    added -= input->constant.size();
-  }
-  for (const Value* output : node.outputs) {
-    if (!all_constant(output->type.shape)) return false;
-    added += element_count(to_shape(output->type.shape));
-  }
-  return added <= max_added_elements && (weights_too || !dequantizes_weights(node));
+std::vector<Tensor> folded_outputs(const Node& node, bool weights_too) {
+  const auto is_constant = [](const Value* input) { return !input || input->constant; };
+  const bool may_fold = std::ranges::all_of(node.inputs, is_constant) && (weights_too || !dequantizes_weights(node));
+  if (node.outputs.empty() || (!may_fold && !node.output()->contents)) return {};
+  std::vector<Fact> outputs;
+  for (const Value* output : node.outputs) outputs.push_back(*output);
+  return in_context([&] { return to_string(node); },
+                    [&] { return constant_outputs(node.op, node.operands(), outputs); });
 }
 
-std::vector<Tensor> constant_outputs(const Node& node, bool weights_too) {
-  if (node.outputs.size() == 1)
-    if (Tensor sizes = node.output()->contents_as_tensor()) return {sizes};
-  if (!can_fold(node, weights_too)) return {};
-  std::vector<Tensor> inputs;
-  inputs.reserve(node.inputs.size());
-  for (const Value* input : node.inputs) inputs.push_back(input ? input->constant : Tensor());
-  return in_context([&] { return to_string(node); }, [&] { return node.op.evaluate(inputs); });
+/// Puts the branch that an If always takes in its place. Returns the first node that may be new.
+std::list<Node>::iterator take_branch(Rewriter& rewriter, Node& node, const Graph& branch) {
+  Graph& graph = rewriter.graph();
+  const auto after = std::next(node.position);
+  const size_t before = graph.nodes().size();
+  const std::vector<Value*> results =
+      follow<Value*>(branch, std::span(node.inputs).subspan(1), constant_copier(graph), node_copier(graph, &node));
+  const auto first = std::prev(node.position, static_cast<ptrdiff_t>(graph.nodes().size() - before));
+  const bool adds_nodes = first != node.position;
+  for (size_t i = 0; i < results.size(); ++i) graph.replace(node.outputs[i], results[i]);
+  graph.remove(node);
+  return adds_nodes ? first : after;
 }
 
 }  // namespace
 
 void fold_constants(Rewriter& rewriter, bool weights_too) {
   Graph& graph = rewriter.graph();
+  bool has_dead_ends = false;
   for (auto next = graph.nodes().begin(); next != graph.nodes().end();) {
-    const Node& node = *next++;
+    Node& node = *next++;
+    if (const Graph* branch = ops::known_branch(node.op, node.operands())) {
+      next = take_branch(rewriter, node, *branch);
+      has_dead_ends = true;
+      continue;
+    }
     if (node.op.is<ops::DequantizeLinear>()) set_lookups_apart(graph, node);
-    const std::vector<Tensor> results = constant_outputs(node, weights_too);
+    const std::vector<Tensor> results = folded_outputs(node, weights_too);
     const std::vector<Value*> outputs = node.outputs;
     for (size_t i = 0; i < results.size(); ++i) rewriter.replace(outputs[i], graph.add_constant(results[i]));
   }
+  if (has_dead_ends) graph.remove_unused();
 }
 
 }  // namespace qfuse::passes

@@ -1,6 +1,32 @@
 #include "passes/passes.hpp"
 
+#include "base/name_pattern.hpp"
+#include "base/near_names.hpp"
+
 namespace qfuse {
+namespace {
+
+void collect_origins(const Graph& graph, Origins& names) {
+  for (const Node& node : graph.nodes()) {
+    names.insert(names.end(), node.origins.begin(), node.origins.end());
+    for (const Attribute& attribute : node.op.attributes())
+      if (const auto* inner = std::get_if<Subgraph>(&attribute.value)) collect_origins(**inner, names);
+  }
+}
+
+}  // namespace
+
+void check_precision(const Graph& graph, const Precision& precision) {
+  require(precision.dtype == DType::f32 || precision.dtype == DType::bf16, "the precision cannot be {}",
+          precision.dtype);
+  if (precision.keep_float.empty()) return;
+  require(precision.dtype == DType::bf16, "only the precision bf16 has nodes to keep in float");
+  Origins names;
+  collect_origins(graph, names);
+  for (const std::string& pattern : precision.keep_float)
+    if (std::ranges::none_of(names, [&](const std::string& name) { return matches_pattern(name, pattern); }))
+      fail("'{}' names no node that runs, so it cannot be kept in float{}", pattern, suggest_near(pattern, names));
+}
 
 std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Precision& precision) {
   using namespace passes;
@@ -10,7 +36,6 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Pre
   expand_deconvolutions(rewriter);
   simplify(rewriter);
   fold_sizes(rewriter);
-  isolate_dynamic_shapes(rewriter);
   type_quantized_values(rewriter);
   match_formulas(rewriter);
   select_recurrences(rewriter);

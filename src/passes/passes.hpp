@@ -7,14 +7,18 @@
 
 namespace qfuse {
 
-/// Turns a graph of ONNX's operators into one of the operators that the runtime has kernels for.
+/// Refuses a precision that there is not, and a node to keep in float that the graph and its subgraphs don't have.
+void check_precision(const Graph& graph, const Precision& precision);
+
+/// Turns one region of ONNX's operators into one of the operators that the runtime has kernels for.
 std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Precision& precision = {});
 
 namespace passes {
 
 // The passes, in the order in which `optimize` runs them.
 
-/// Evaluates what has only constant inputs. The dequantizing of 8-bit weights stays, unless `weights_too`.
+/// Evaluates what has only constant inputs, and takes the branches that are certain. The dequantizing of 8-bit weights
+/// stays, unless `weights_too`.
 void fold_constants(Rewriter& rewriter, bool weights_too);
 /// Spells a transposed convolution as an ordinary one, whose channels are then spread over the pixels.
 void expand_deconvolutions(Rewriter& rewriter);
@@ -22,8 +26,6 @@ void expand_deconvolutions(Rewriter& rewriter);
 void simplify(Rewriter& rewriter);
 /// Computes sizes from their formulas, so that no Shape node keeps an inner value from being fused away.
 void fold_sizes(Rewriter& rewriter);
-/// Wraps the nodes between a size that depends on the data and the next fixed sizes into one node.
-void isolate_dynamic_shapes(Rewriter& rewriter);
 /// Turns Q/DQ pairs into quantized values, with a Pointwise on either side.
 void type_quantized_values(Rewriter& rewriter);
 /// Turns an activation that is spelled as several nodes into one.

@@ -3,7 +3,6 @@
 
 #include "base/float16.hpp"
 #include "base/name_pattern.hpp"
-#include "base/near_names.hpp"
 #include "ops/matmul.hpp"
 #include "ops/movement.hpp"
 #include "passes/meanings.hpp"
@@ -150,16 +149,7 @@ class Conversion {
 }  // namespace
 
 void select_bf16(Graph& graph, const Precision& precision, bool fold_casts) {
-  if (precision.dtype == DType::f32) {
-    require(precision.keep_float.empty(), "only the precision bf16 has nodes to keep in float");
-    return;
-  }
-  require(precision.dtype == DType::bf16, "the precision cannot be {}", precision.dtype);
-  Origins names;
-  for (const Node& node : graph.nodes()) names.insert(names.end(), node.origins.begin(), node.origins.end());
-  for (const std::string& pattern : precision.keep_float)
-    if (std::ranges::none_of(graph.nodes(), [&](const Node& node) { return is_named(node, pattern); }))
-      fail("'{}' names no node that runs, so it cannot be kept in float{}", pattern, suggest_near(pattern, names));
+  if (precision.dtype != DType::bf16) return;
   Conversion(graph, precision, fold_casts).run();
 }
 

@@ -14,7 +14,7 @@ constexpr double min_logit_decibels = 10;
 constexpr double min_plain_decibels = 20;
 
 bool is_row_of_features(const Type& type) {
-  return type.rank() >= 2 && type.shape[1] != 1 && product(std::span(type.shape).subspan(2)) == 1;
+  return type.shape.size() >= 2 && type.shape[1] != 1 && product(std::span(type.shape).subspan(2)) == 1;
 }
 
 std::vector<double> scores_of(std::span<const float> logits, bool sigmoid) {
@@ -41,8 +41,8 @@ bool is_all_zeros(const Tensor& tensor) {
 Guard::Guard(const Graph& reference, const Graph& quantized, std::span<const Rounding> roundings, int threads)
     : rounds_activations_(!roundings.empty()) {
   Watched watched;
-  for (const auto& [name, value] : reference.outputs())
-    add_probes(value, quantized.value(value->id), name, quantized, watched);
+  for (const Graph::Output& output : reference.outputs())
+    add_probes(output.value, quantized.value(output.value->id), output.name, quantized, watched);
   for (const Rounding& rounding : roundings) watched.reference.push_back({rounding.value->id, 1});
   quantized_ = std::make_unique<Program>(quantized, CompileOptions{.threads = threads, .exposed = watched.quantized});
   reference_ = std::make_unique<Program>(reference, CompileOptions{.threads = threads, .exposed = watched.reference});

@@ -7,13 +7,6 @@ namespace {
 
 constexpr int64_t usual_size = 224;
 
-std::vector<StepInfo> planned_steps(const Quantized& result, int threads) {
-  std::vector<Shape> shapes;
-  shapes.reserve(result.sample.size());
-  for (const Tensor& input : result.sample) shapes.push_back(input.shape());
-  return Program(result.graph, {.threads = threads}).plan(shapes);
-}
-
 /// From the layers' formulas, since a plan might refuse a size that we only guessed.
 std::vector<StepInfo> estimated_steps(std::span<const Multiplication> layers) {
   std::vector<StepInfo> steps;
@@ -34,7 +27,8 @@ std::vector<StepInfo> estimated_steps(std::span<const Multiplication> layers) {
 }  // namespace
 
 void count_multiply_adds(std::span<const Multiplication> layers, int threads, Quantized& result) {
-  const std::vector<StepInfo> steps = result.sample.empty() ? estimated_steps(layers) : planned_steps(result, threads);
+  const std::vector<StepInfo> steps =
+      result.sample.empty() ? estimated_steps(layers) : Program(result.graph, {.threads = threads}).plan(result.sample);
   double total = 0;
   for (const StepInfo& step : steps) total += static_cast<double>(step.macs);
   const auto share_of = [&](const auto& selects) {

@@ -22,7 +22,7 @@ SampleStream stream_of(std::vector<Sample> samples) {
 
 SampleStream unbatched(const Graph& graph, SampleStream batches) {
   const auto has_batch = [&](const Value* input) {
-    return input->type.rank() > 1 && input->type.shape[0].symbol() && !is_time_first(graph, *input) &&
+    return input->type.shape.size() > 1 && input->type.shape[0].symbol() && !is_time_first(graph, *input) &&
            input->type.shape[0] == graph.inputs()[0]->type.shape[0];
   };
   if (graph.inputs().empty() || !std::ranges::all_of(graph.inputs(), has_batch)) return batches;

@@ -1,12 +1,9 @@
 #include "runtime/planner.hpp"
 
-#include <cctype>
 #include <ranges>
-#include <set>
 
 #include "base/strided.hpp"
-#include "base/thread_pool.hpp"
-#include "graph/rewrite.hpp"
+#include "graph/folding.hpp"
 #include "ops/fused.hpp"
 #include "ops/movement.hpp"
 #include "ops/quantization.hpp"
@@ -50,11 +47,6 @@ std::vector<bool> find_channels_last_wishes(const Graph& graph) {
 
 }  // namespace
 
-std::string arithmetic_of(DType dtype) {
-  if (dtype == DType::bf16) return "bf16";
-  return is_8_bit_integer(dtype) ? "int8" : dtype == DType::f32 ? "f32" : std::string(to_string(dtype));
-}
-
 Planner::Planner(const Graph& graph, const CompileOptions& options, PackedWeights& weights)
     : graph_(graph),
       options_(options),
@@ -64,10 +56,10 @@ Planner::Planner(const Graph& graph, const CompileOptions& options, PackedWeight
   for (int64_t id = 0; id < graph.value_count(); ++id) facts_.push_back(graph.value(id));
 }
 
-Plan Planner::plan(std::span<const Shape> inputs) && {
+Plan Planner::plan(std::span<const Fact> inputs) && {
   for (int64_t index = 0; const Value* input : graph_.inputs()) {
-    const Shape& shape = inputs[index];
-    facts_[input->id] = &inferred_.emplace_back(Type{input->type.dtype, to_dims(shape)});
+    const Shape shape = to_shape(inputs[index].type.shape);
+    facts_[input->id] = &inputs[index];
     alias(input, allocate(input->type.dtype, shape, row_major(std::ssize(shape))));
     plan_.buffers.back().home = Buffer::Home::input;
     plan_.buffers.back().place = index++;
@@ -93,22 +85,12 @@ Operands Planner::operands(const Node& node) const {
 
 /// Inference runs again on the real sizes, and checks them. What depends only on sizes is computed now, once.
 void Planner::infer(const Node& node) {
-  const Operands in = operands(node);
-  std::vector<Fact> outputs = node.op.infer(in);
-  for (const Fact& output : outputs)
-    require(all_constant(output.type.shape), "the shape of its output depends on the data, which is not supported");
-
-  std::vector<Tensor> constants;
-  const auto is_known = [&](const Value* input) { return input == nullptr || facts_[input->id]->constant; };
-  if (Tensor sizes = outputs.size() == 1 ? outputs[0].contents_as_tensor() : Tensor()) {
-    constants = {sizes};
-  } else if (node.op.can_evaluate() && std::ranges::all_of(node.inputs, is_known)) {
-    for (const Value* input : node.inputs) constants.push_back(input ? facts_[input->id]->constant : Tensor());
-    constants = node.op.evaluate(constants);
+  std::vector<Fact> outputs = infer_and_fold(node.op, operands(node));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    require(outputs[i].type.has_rank && all_constant(outputs[i].type.shape),
+            "the shape of its output depends on the data in a way that is not supported");
+    facts_[node.outputs[i]->id] = &inferred_.emplace_back(std::move(outputs[i]));
   }
-  for (size_t i = 0; i < outputs.size(); ++i)
-    facts_[node.outputs[i]->id] =
-        &inferred_.emplace_back(constants.empty() ? std::move(outputs[i]) : Fact::of(constants[i]));
 }
 
 bool Planner::is_constant(const Node& node) const {
@@ -210,96 +192,6 @@ void Planner::place_output(int64_t index) {
   buffer(output).home = Buffer::Home::output;
   buffer(output).place = index;
   plan_.outputs.push_back(output);
-}
-
-/// The file's nodes behind a value that no step computes: those folded at load, and those computed from the sizes.
-void Planner::add_folded_origins(const Value* value, Origins& origins) const {
-  std::set<const Node*> seen;
-  for (std::vector<const Value*> pending{value}; !pending.empty();) {
-    const Value* next = pending.back();
-    pending.pop_back();
-    if (next == nullptr) continue;
-    merge_names(origins, next->origins);
-    const Node* producer = next->producer;
-    if (producer == nullptr || !is_constant(*producer) || !seen.insert(producer).second) continue;
-    merge_names(origins, producer->origins);
-    pending.insert(pending.end(), producer->inputs.begin(), producer->inputs.end());
-  }
-}
-
-StepInfo Planner::describe(const Node& node, std::string_view op, std::string kernel) const {
-  StepInfo info{std::string(op), std::move(kernel), {}, node.origins, 0, node.fusions};
-  for (char& letter : info.op) letter = static_cast<char>(std::tolower(letter));
-  for (const Value* input : node.inputs) add_folded_origins(input, info.nodes);
-  if (node.outputs.empty()) return info;
-  const Type& output = facts_[node.output()->id]->type;
-  info.dtype = arithmetic_of(output.dtype);
-  info.macs = node.op.multiply_adds(operands(node), output).value();
-  info.output = to_string(output);
-  return info;
-}
-
-void Planner::add_step(Step step, std::span<const Placed> touched) {
-  for (const Placed& value : touched) {
-    Buffer& used = buffer(value);
-    used.last_step = std::ssize(plan_.steps);
-    if (used.first_step < 0) used.first_step = used.last_step;
-  }
-  plan_.steps.push_back(std::move(step));
-}
-
-void Planner::add_copy(StepInfo info, std::span<const Placed> from, std::span<const Placed> to) {
-  struct Copy {
-    StridedCopy run;
-    int64_t from;
-    int64_t to;
-  };
-  std::vector<Copy> copies;
-  std::vector<Placed> touched;
-  int64_t bytes = 0;
-  bool shares_out_parts = true;
-  for (size_t i = 0; i < from.size(); ++i) {
-    copies.push_back(
-        {StridedCopy(from[i].layout, to[i].layout, size_of(to[i].dtype), threads()), from[i].buffer, to[i].buffer});
-    touched.insert(touched.end(), {from[i], to[i]});
-    bytes += to[i].layout.size() * size_of(to[i].dtype);
-    // Parts that interleave would share cache lines.
-    shares_out_parts =
-        shares_out_parts && copies.back().run.threads() == 1 && to[i].layout.is_dense(to[i].layout.order());
-  }
-  const int sharing = shares_out_parts ? threads_for(bytes, StridedCopy::bytes_per_thread, threads()) : 1;
-  add_step({std::move(info),
-            [copies = std::move(copies), sharing](const Frame& frame) {
-              parallel_for(std::ssize(copies), sharing, [&](int64_t index) {
-                const Copy& copy = copies[index];
-                copy.run(frame.buffers[copy.from], frame.buffers[copy.to]);
-              });
-            }},
-           touched);
-}
-
-void Planner::add_kernel(StepInfo info, kernels::Kernel kernel, const KernelOperands& operands) {
-  struct Address {
-    int64_t buffer = -1;
-    int64_t offset = 0;
-    int64_t stride = 0;
-    std::byte* in(const Frame& frame) const { return buffer < 0 ? nullptr : frame.buffers[buffer] + offset; }
-  };
-  std::vector<Placed> touched;
-  const auto address = [&](const std::optional<Operand>& operand) {
-    if (!operand) return Address{};
-    touched.push_back(*operand);
-    return Address{operand->buffer, operand->byte_offset(), operand->row_stride};
-  };
-  Step step{std::move(info),
-            [kernel = std::move(kernel), input = address(operands.input), output = address(operands.output),
-             addend = address(operands.addend), scratch = address(operands.scratch)](const Frame& frame) {
-              kernel({{input.in(frame), input.stride},
-                      {output.in(frame), output.stride},
-                      {addend.in(frame), addend.stride},
-                      scratch.in(frame)});
-            }};
-  add_step(std::move(step), touched);
 }
 
 }  // namespace qfuse

@@ -47,7 +47,8 @@ struct Operand : Placed {
 class Planner {
  public:
   Planner(const Graph& graph, const CompileOptions& options, PackedWeights& weights);
-  Plan plan(std::span<const Shape> inputs) &&;
+  /// The inputs have fixed sizes, and those whose elements decide other sizes are constants.
+  Plan plan(std::span<const Fact> inputs) &&;
 
   int threads() const { return options_.threads; }
   bool allows(std::string_view fusion) const { return options_.switches.allows(fusion); }

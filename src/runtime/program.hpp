@@ -32,7 +32,7 @@ struct CompileOptions {
 struct RunHooks {
   /// Called with an index into `CompileOptions::exposed`. The tensor is valid during the call only.
   std::function<void(int64_t index, const Tensor& value)> observe{};
-  /// If set, each step's seconds are added to its entry, in the order of `Program::plan`.
+  /// If set, each step's seconds are added to its entry, in the order of `Program::plan` for the same inputs.
   std::vector<double>* step_seconds = nullptr;
 };
 
@@ -45,8 +45,10 @@ class Program {
   /// Inputs and outputs are in the graph's order. Refuses, by its name, an input of the wrong type or shape. The
   /// outputs own their elements.
   std::vector<Tensor> run(Tensors inputs, const RunHooks& hooks = {}) const;
-  /// The steps that a run on inputs of these shapes executes.
+  /// The steps that a run on inputs of these shapes executes. Where those depend on the data, one step stands for all.
   std::vector<StepInfo> plan(std::span<const Shape> inputs) const;
+  /// The steps that a run on these inputs executes, each listed once. Where they depend on the data, it runs to see.
+  std::vector<StepInfo> plan(Tensors inputs) const;
   const std::vector<Declined>& declined() const;
   int threads() const;
 

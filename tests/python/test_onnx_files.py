@@ -146,10 +146,6 @@ def define_a_value_twice(model):
     model.graph.node.append(model.graph.node[1])
 
 
-def drop_the_input_shape(model):
-    model.graph.input[0].type.tensor_type.ClearField("shape")
-
-
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
@@ -159,7 +155,6 @@ def drop_the_input_shape(model):
         (read_an_undefined_value, "'relu1'.*'nowhere' is never defined"),
         (make_a_cycle, "cycle"),
         (define_a_value_twice, "defined twice"),
-        (drop_the_input_shape, "'x'.*unknown rank"),
     ],
 )
 def test_broken_model_is_refused(damage, cause):

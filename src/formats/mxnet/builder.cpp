@@ -1,33 +1,13 @@
 #include "formats/mxnet/builder.hpp"
 
 #include "formats/mxnet/draft.hpp"
+#include "graph/folding.hpp"
 #include "graph/rewrite.hpp"
 #include "ops/element_type.hpp"
 #include "ops/registry.hpp"
 
 namespace qfuse::mxnet {
 namespace {
-
-// A small file must not fill the memory as it loads.
-constexpr int64_t max_added_elements = 1 << 24;
-
-/// Empty unless the outputs can be computed now.
-std::vector<Tensor> constant_outputs(const Op& op, const Values& inputs, const std::vector<Fact>& outputs) {
-  if (outputs.size() == 1)
-    if (Tensor sizes = outputs[0].contents_as_tensor()) return {sizes};
-  std::vector<Tensor> tensors;
-  int64_t added = 0;
-  for (const Value* input : inputs) {
-    if (input && !input->constant) return {};
-    added -= tensors.emplace_back(input ? input->constant : Tensor()).size();
-  }
-  for (const Fact& output : outputs) {
-    if (!all_constant(output.type.shape)) return {};
-    added += std::min(element_count(to_shape(output.type.shape)), int64_t{1} << 40);
-  }
-  if (op.reshapes()) return {tensors[0].reshaped(to_shape(outputs[0].type.shape))};
-  return op.can_evaluate() && added <= max_added_elements ? op.evaluate(tensors) : std::vector<Tensor>();
-}
 
 bool is_float64(const Value* value) { return value && value->type.dtype == DType::f64; }
 
@@ -76,7 +56,7 @@ Values Builder::emit_all(std::string_view name, Values inputs, const OnnxAttribu
   Origins origins{draft_.node().name};
   merge_names(origins, {node_.name});
   Values outputs;
-  for (Tensor& tensor : constant_outputs(op, inputs, facts)) {
+  for (Tensor& tensor : constant_outputs(op, Operands({inputs.begin(), inputs.end()}), facts)) {
     Value* value = outputs.emplace_back(constant(std::move(tensor)));
     for (const Value* input : inputs)
       if (input) merge_names(value->origins, input->origins);

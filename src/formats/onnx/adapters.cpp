@@ -84,8 +84,9 @@ void spell_out_resize(NodeDraft& node) {
 /// The old softmax runs over `axis` and all later axes together.
 void softmax_over_one_axis(NodeDraft& node) {
   const Type& type = data_type(node);
-  const int64_t axis = normalize_axis(node.take<int64_t>("axis").value_or(1), type.rank());
-  const bool is_one_axis = product(std::span(type.shape).subspan(axis + 1)) == 1;
+  int64_t axis = node.take<int64_t>("axis").value_or(1);
+  if (type.has_rank) axis = normalize_axis(axis, type.rank());
+  const bool is_one_axis = type.has_rank ? product(std::span(type.shape).subspan(axis + 1)) == 1 : axis == -1;
   node.attributes.push_back({"axis", is_one_axis ? axis : 1});
   if (is_one_axis) return;
   Value* rows = add_helper(node, ops::Flatten{axis}, {node.inputs[0]});
@@ -110,6 +111,18 @@ void dropout_to_identity(NodeDraft& node) {
   node.op_type = "Identity";
   node.inputs.resize(1);
   node.attributes.clear();
+}
+
+/// An optional that always holds its value is that value.
+void optional_to_identity(NodeDraft& node) {
+  require(optional_input(node, 0) != nullptr, "an empty optional is not supported");
+  node.op_type = "Identity";
+  node.attributes.clear();
+}
+
+void presence_to_constant(NodeDraft& node) {
+  set_input(node, 0, Tensor::scalar(optional_input(node, 0) != nullptr));
+  node.op_type = "Identity";
 }
 
 void k_to_input(NodeDraft& node) {
@@ -176,6 +189,9 @@ constexpr auto adapters = std::to_array<Adapter>({
     {"Dropout", always, dropout_to_identity},
     {"GroupNormalization", 21, parameters_for_each_channel},
     {"LogSoftmax", 13, softmax_over_one_axis},
+    {"Optional", always, optional_to_identity},
+    {"OptionalGetElement", always, optional_to_identity},
+    {"OptionalHasElement", always, presence_to_constant},
     {"Pad", 11, pads_to_inputs},
     {"QuantizeLinear", always, [](NodeDraft& node) { require_float32(node, "precision"); }},
     {"ReduceL1", 18, axes_to_input},
@@ -188,6 +204,7 @@ constexpr auto adapters = std::to_array<Adapter>({
     {"ReduceSumSquare", 18, axes_to_input},
     {"Resize", 11, spell_out_resize},
     {"RoiAlign", 16, regions_start_at_whole_pixels},
+    {"Scan", 9, [](NodeDraft&) { fail("its form with a batch axis, before opset 9, is not supported"); }},
     {"Scatter", always, [](NodeDraft& node) { node.op_type = "ScatterElements"; }},
     {"Slice", 10, slice_bounds_to_inputs},
     {"Softmax", 13, softmax_over_one_axis},

@@ -4,8 +4,11 @@
 
 #include "formats/onnx/adapters.hpp"
 #include "formats/onnx/dependencies.hpp"
+#include "formats/onnx/known_sequences.hpp"
+#include "formats/onnx/subgraph_inputs.hpp"
 #include "formats/onnx/tensor_reader.hpp"
 #include "formats/onnx/unique_names.hpp"
+#include "graph/copying.hpp"
 #include "ops/element_type.hpp"
 #include "ops/registry.hpp"
 
@@ -27,6 +30,11 @@ Tensor constant_of(NodeDraft& node) {
   if (const auto list = node.take<std::vector<int64_t>>("value_ints")) return Tensor::vector(*list);
   fail("the attribute {} is not supported", node.attributes[0].name);
 }
+
+/// Inference goes through a loop's body a few times, and so takes time that is exponential in this.
+constexpr int max_loop_depth = 6;
+
+using Captures = std::vector<std::pair<std::string_view, Value*>>;
 
 class GraphReader {
  public:
@@ -51,7 +59,10 @@ class GraphReader {
     const auto nodes = items(onnx_GraphProto_node, proto_);
     for (const auto* node : nodes) node_names_.reserve(text(onnx_NodeProto_name(node)));
     for (const size_t position : part.nodes) read_node(nodes[position], position);
-    for (const std::string_view name : part.outputs) graph_.add_output(std::string(name), find(name));
+    for (const std::string_view name : part.outputs) {
+      Value* value = find(name);
+      graph_.add_output(std::string(name), value, value->type.has_rank ? std::nullopt : declared_shape(proto_, name));
+    }
     require(!graph_.outputs().empty(), "the graph has no outputs");
     return std::move(graph_);
   }
@@ -91,8 +102,8 @@ class GraphReader {
     const onnx_TypeProto_Tensor* tensor = proto ? onnx_TypeProto_tensor_type(proto) : nullptr;
     require(tensor != nullptr, "only tensors are supported");
     const onnx_TensorShapeProto* shape = onnx_TypeProto_Tensor_shape(tensor);
-    require(shape != nullptr, "it has no shape, and inputs of unknown rank are not supported");
     Type type{ops::dtype_from_onnx(onnx_TypeProto_Tensor_elem_type(tensor)), {}};
+    if (!shape) return Type::unranked(type.dtype);
     const auto dimensions = items(onnx_TensorShapeProto_dim, shape);
     std::unordered_map<std::string_view, int64_t> uses;
     for (const auto* dimension : dimensions) ++uses[size_name(dimension)];
@@ -109,26 +120,53 @@ class GraphReader {
     return type;
   }
 
-  /// Makes a value of the enclosing graph available in this subgraph.
-  void capture(std::string_view name, const Value& outer) {
-    Type type = outer.type;
-    for (int64_t axis = 0; axis < type.rank(); ++axis)
-      if (!type.shape[axis].is_constant()) type.shape[axis] = next_input_symbol(axis, {});
-    Value* value =
-        outer.constant ? graph_.add_constant(outer.constant, outer.name) : graph_.add_input(outer.name, type);
-    value->origins = outer.origins;
-    captures_.emplace(name, value);
+  /// Gives a subgraph its own inputs, and then the values of the enclosing graph that it may use.
+  void add_inner_inputs(std::span<const Type> own, const Captures& captures) {
+    InputCopier copier(graph_);
+    for (const auto* input : inputs_of(proto_)) {
+      const std::string_view name = text(onnx_ValueInfoProto_name(input));
+      define(name, {copier.add(std::string(name), {own[graph_.own_inputs++]})});
+    }
+    for (const auto& [name, outer] : captures)
+      captures_[name] =
+          outer->constant
+              ? add_constant_like(graph_, *outer)
+              : copier.add(outer->name, {assumed_ == Assumed::nothing ? without_rank(outer->type) : outer->type});
   }
 
-  Subgraph read_subgraph(const onnx_GraphProto* proto, const std::vector<std::string_view>& captures) {
-    require(proto && items(onnx_GraphProto_input, proto).empty(), "it must be a graph without inputs");
+  Subgraph read_subgraph(const onnx_GraphProto* proto, const NodeDraft& node, const Captures& captures,
+                         Assumed assumed) {
     GraphReader inner(proto, opset_);
-    for (const std::string_view name : captures) inner.capture(name, *find(name));
+    inner.assumed_ = assumed;
+    inner.loop_depth_ = loop_depth_ + (node.op_type == "If" ? 0 : 1);
+    require(inner.loop_depth_ <= max_loop_depth, "loops are nested more than {} deep", max_loop_depth);
+    inner.add_inner_inputs(own_input_types(node, proto, assumed), captures);
     return std::make_shared<const Graph>(std::move(inner).finish(select_part(proto)));
   }
 
-  decltype(Attribute::value) read_attribute(const onnx_AttributeProto* proto,
-                                            const std::vector<std::string_view>& captures) {
+  /// Reading bakes in what is assumed of a subgraph's inputs. That is as much as holds on each trip of a loop, and as
+  /// lets a branch be read that is meant for other inputs.
+  void read_subgraphs(const onnx_NodeProto* proto, NodeDraft& node) {
+    if (node.op_type == "Loop" && node.inputs.size() < 2) node.inputs.resize(2);
+    Captures captures;
+    std::vector<Value*> inputs = node.inputs;
+    for (const std::string_view name : captured_names(proto))
+      if (Value* value = captures.emplace_back(name, find(name)).second; !value->constant) inputs.push_back(value);
+    for (size_t index = 0; const auto* attribute : items(onnx_NodeProto_attribute, proto)) {
+      auto& [name, value] = node.attributes[index++];
+      if (!std::holds_alternative<Subgraph>(value)) continue;
+      in_context([&] { return "the attribute " + name; },
+                 [&] {
+                   assume_the_most(assumed_, [&](Assumed assumed) {
+                     value = read_subgraph(onnx_AttributeProto_g(attribute), node, captures, assumed);
+                     return holds_on_every_trip(node, inputs);
+                   });
+                 });
+    }
+    node.inputs = std::move(inputs);
+  }
+
+  decltype(Attribute::value) read_attribute(const onnx_AttributeProto* proto) {
     const auto list = [&](auto field) { return std::vector(items(field, proto).begin(), items(field, proto).end()); };
     switch (onnx_AttributeProto_type(proto)) {
       case onnx_AttributeProto_INT:
@@ -150,7 +188,8 @@ class GraphReader {
         require(onnx_AttributeProto_has_t(proto), "it holds no tensor");
         return read_tensor(onnx_AttributeProto_t(proto));
       case onnx_AttributeProto_GRAPH:
-        return read_subgraph(onnx_AttributeProto_g(proto), captures);
+        require(onnx_AttributeProto_has_g(proto), "it holds no graph");
+        return Subgraph();  // It is read once the other attributes are known.
       default:
         fail("its type is not supported");
     }
@@ -161,14 +200,12 @@ class GraphReader {
       draft.inputs.push_back(input.size > 0 ? find(text(input)) : nullptr);
     while (!draft.inputs.empty() && !draft.inputs.back()) draft.inputs.pop_back();
     for (const upb_StringView output : items(onnx_NodeProto_output, proto)) draft.outputs.push_back(text(output));
-    const std::vector<std::string_view> captures = captured_names(proto);
-    for (const std::string_view name : captures)
-      if (Value* value = find(name); !value->constant) draft.inputs.push_back(value);
     for (const auto* attribute : items(onnx_NodeProto_attribute, proto)) {
       const std::string name(text(onnx_AttributeProto_name(attribute)));
-      draft.attributes.push_back({name, in_context([&] { return "the attribute " + name; },
-                                                   [&] { return read_attribute(attribute, captures); })});
+      draft.attributes.push_back(
+          {name, in_context([&] { return "the attribute " + name; }, [&] { return read_attribute(attribute); })});
     }
+    if (!subgraphs_of(proto).empty()) read_subgraphs(proto, draft);
   }
 
   void read_node(const onnx_NodeProto* proto, size_t position) {
@@ -187,6 +224,10 @@ class GraphReader {
       if (!outputs.empty()) define_output(outputs[0], constant);
       return;
     }
+    if (Value* known = in_node([&] { return sequences_.shortcut(draft); })) {
+      if (!outputs.empty()) define_output(outputs[0], known);
+      return;
+    }
     Op op = in_node([&] {
       adapt(draft, opset_);
       return ops::make_op(draft.op_type, draft.attributes);
@@ -202,6 +243,7 @@ class GraphReader {
   void define_output(std::string_view name, Value* value) {
     value->name = name;
     define(name, {value});
+    sequences_.note(graph_, value);
   }
 
   const onnx_GraphProto* proto_;
@@ -211,6 +253,9 @@ class GraphReader {
   std::unordered_map<std::string_view, Value*> captures_;  // A subgraph's own names hide these.
   std::unordered_map<std::string_view, Dim> named_sizes_;
   UniqueNames node_names_;
+  KnownSequences sequences_;
+  Assumed assumed_ = Assumed::sizes;
+  int loop_depth_ = 0;
 };
 
 }  // namespace
@@ -218,7 +263,11 @@ class GraphReader {
 Graph read_graph(const onnx_GraphProto* proto, const Selection& part, int64_t opset) {
   GraphReader reader(proto, opset);
   reader.add_declared_inputs(part);
-  return std::move(reader).finish(part);
+  Graph graph = std::move(reader).finish(part);
+  for (const Graph::Output& output : graph.outputs())
+    require(!output.value->type.is_sequence, "the output '{}' is a sequence, and only tensors are supported",
+            output.name);
+  return graph;
 }
 
 }  // namespace qfuse::onnx

@@ -124,8 +124,13 @@ class ModelWriter {
   void write_subgraph(const Graph& graph, std::span<const std::string> node_inputs, onnx_GraphProto* proto) {
     reserve_names(graph);
     ValueNames names(graph.value_count());
-    const std::span<const std::string> captures = node_inputs.last(graph.inputs().size());
-    for (size_t i = 0; i < captures.size(); ++i) names[graph.inputs()[i]->id] = captures[i];
+    const std::span<const std::string> outer = node_inputs.last(graph.inputs().size());
+    for (size_t i = 0; i < outer.size(); ++i) {
+      const Value* input = graph.inputs()[i];
+      names[input->id] = i < graph.own_inputs ? value_names_.take(input->name, "input") : outer[i];
+      if (i < graph.own_inputs)
+        write_value_info(names[input->id], input->type, made(onnx_GraphProto_add_input(proto, arena())));
+    }
     std::vector<std::string> output_names;
     for (const Graph::Output& output : graph.outputs()) output_names.push_back(value_names_.take(output.name));
     write_body(graph, std::move(names), output_names, proto);
@@ -153,8 +158,9 @@ class ModelWriter {
     };
     for (const Node& node : graph.nodes()) {
       require(ops::is_registered(node.op), "{} is not one of ONNX's operators, so it cannot be written", node);
-      if (may_drop_a_window(node.op.as<ops::MaxPool>()) || may_drop_a_window(node.op.as<ops::AveragePool>()) ||
-          may_drop_a_window(node.op.as<ops::LpPool>()))
+      const Op op = node.op.revealed();
+      if (may_drop_a_window(op.as<ops::MaxPool>()) || may_drop_a_window(op.as<ops::AveragePool>()) ||
+          may_drop_a_window(op.as<ops::LpPool>()))
         declares_fixed_sizes_ = false;
       const std::vector<std::string> inputs = names_of(node.inputs);
       write_node(node.op, node.name, inputs, names_of(node.outputs), proto);
@@ -163,10 +169,11 @@ class ModelWriter {
     // An output that goes by another name, as an input, a constant or an earlier output, needs a node to rename it.
     std::unordered_set<std::string_view> written;
     for (size_t i = 0; const std::string& name : output_names) {
-      const Value* value = graph.outputs()[i++].value;
+      const Graph::Output& output = graph.outputs()[i++];
+      const Value* value = output.value;
       if (written.insert(name).second && name_of(value) != name)
         write_node(ops::Identity{}, {}, {name_of(value)}, {name}, proto);
-      write_value_info(name, value->type, made(onnx_GraphProto_add_output(proto, arena())));
+      write_value_info(name, output.type(), made(onnx_GraphProto_add_output(proto, arena())));
     }
   }
 
@@ -178,7 +185,7 @@ class ModelWriter {
     size_t own_inputs = inputs.size();
     for (const Attribute& attribute : op.attributes()) {
       if (const auto* subgraph = std::get_if<Subgraph>(&attribute.value))
-        own_inputs = inputs.size() - (*subgraph)->inputs().size();
+        own_inputs = inputs.size() - (*subgraph)->inputs().size() + (*subgraph)->own_inputs;
       write_attribute(attribute, inputs, made(onnx_NodeProto_add_attribute(proto, arena())));
     }
     for (size_t i = 0; i < own_inputs; ++i) made(onnx_NodeProto_add_input(proto, keep(inputs[i]), arena()));
@@ -232,9 +239,13 @@ class ModelWriter {
 
   void write_value_info(std::string_view name, const Type& type, onnx_ValueInfoProto* proto) const {
     onnx_ValueInfoProto_set_name(proto, keep(name));
-    onnx_TypeProto_Tensor* tensor =
-        made(onnx_TypeProto_mutable_tensor_type(made(onnx_ValueInfoProto_mutable_type(proto, arena())), arena()));
+    onnx_TypeProto* kind = made(onnx_ValueInfoProto_mutable_type(proto, arena()));
+    if (type.is_sequence)
+      kind = made(onnx_TypeProto_Sequence_mutable_elem_type(made(onnx_TypeProto_mutable_sequence_type(kind, arena())),
+                                                            arena()));
+    onnx_TypeProto_Tensor* tensor = made(onnx_TypeProto_mutable_tensor_type(kind, arena()));
     onnx_TypeProto_Tensor_set_elem_type(tensor, static_cast<int32_t>(ops::onnx_code(type.dtype)));
+    if (!type.has_rank) return;
     onnx_TensorShapeProto* shape = made(onnx_TypeProto_Tensor_mutable_shape(tensor, arena()));
     for (const Dim& size : type.shape) {
       onnx_TensorShapeProto_Dimension* dimension = made(onnx_TensorShapeProto_add_dim(shape, arena()));

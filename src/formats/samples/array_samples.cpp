@@ -34,14 +34,14 @@ Shape Port::as_taken(const Shape& shape) const {
 Shape Port::as_batch(const Shape& shape) const {
   if (is_flattened && type.shape[1] == element_count(shape)) return {1, element_count(shape)};
   Shape batch = as_taken(shape);
-  if (std::ssize(batch) + 1 == type.rank()) batch.insert(batch.begin(), 1);
+  if (batch.size() + 1 == type.shape.size()) batch.insert(batch.begin(), 1);
   return batch;
 }
 
 std::optional<Dim> batch_axis(std::span<const Port> inputs) {
   std::optional<Dim> batch;
   for (const Port& input : inputs) {
-    if (input.type.rank() < 2 || input.is_time_first) return std::nullopt;
+    if (input.type.shape.size() < 2 || input.is_time_first) return std::nullopt;
     const Dim& first = input.type.shape[0];
     // Dynamic sizes often have different names, or none, and still mean the same batch.
     if (first == 0 || (batch && first != *batch && (first.is_constant() || batch->is_constant()))) return std::nullopt;
@@ -72,8 +72,9 @@ ArraySamples::ArraySamples(const SampleFile& file, std::span<const Port> inputs)
 void ArraySamples::add(NpyReader reader, const Port& input) {
   const Shape taken = input.is_flattened ? input.as_batch(reader.shape()) : reader.shape();
   const std::span<const int64_t> shape = taken;
-  const std::span<const Dim> wanted = std::span(input.type.shape).subspan(batched_ ? 1 : 0);
-  const bool fits = shape.size() >= wanted.size() && std::ssize(shape) <= input.type.rank() + 1 &&
+  const Dims whole = input.type.has_rank ? input.type.shape : to_dims(taken);
+  const std::span<const Dim> wanted = std::span(whole).subspan(batched_ ? 1 : 0);
+  const bool fits = shape.size() >= wanted.size() && shape.size() <= whole.size() + 1 &&
                     std::ranges::equal(shape.last(wanted.size()), wanted, std::not_fn(never_equal));
   if (!fits || !converts(reader.dtype(), input.type.dtype))
     fail("it holds {}{}, but the input '{}' takes {}", reader.dtype(), bracketed(reader.shape()), input.name,

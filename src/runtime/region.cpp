@@ -1,0 +1,194 @@
+#include "runtime/region.hpp"
+
+#include <cstring>
+
+#include "passes/passes.hpp"
+#include "runtime/planner.hpp"
+
+namespace qfuse {
+namespace {
+
+constexpr size_t max_cached_plans = 16;
+/// Each has packed weights of its own.
+constexpr size_t max_specializations = 8;
+
+/// Moves the first entry that fits to the front, and returns it.
+template <class Entry, class Fits>
+Entry find_recent(std::vector<Entry>& entries, const Fits& fits) {
+  const auto found = std::ranges::find_if(entries, [&](const Entry& entry) { return fits(*entry); });
+  if (found == entries.end()) return nullptr;
+  std::rotate(entries.begin(), found, found + 1);
+  return entries.front();
+}
+
+/// Returns the entry that had to go, if any.
+template <class Entry>
+Entry add_recent(std::vector<Entry>& entries, Entry entry, size_t limit) {
+  entries.insert(entries.begin(), std::move(entry));
+  if (entries.size() <= limit) return nullptr;
+  Entry oldest = std::move(entries.back());
+  entries.pop_back();
+  return oldest;
+}
+
+std::byte* start_of(const Buffer& buffer, Tensors inputs, Tensors outputs, std::byte* arena) {
+  switch (buffer.home) {
+    case Buffer::Home::input:
+      return inputs[buffer.place].data();
+    case Buffer::Home::output:
+      return outputs[buffer.place].data();
+    case Buffer::Home::constant:
+      return buffer.constant.data();
+    default:
+      return arena + buffer.place;
+  }
+}
+
+void trace_steps(const Plan& plan, const Frame& frame, const Region* owner, Trace& trace) {
+  std::vector<double> seconds;
+  seconds.reserve(plan.steps.size());
+  for (const Step& step : plan.steps) seconds.push_back(step.run ? Trace::time([&] { step.run(frame); }) : 0);
+  for (size_t index = 0; index < seconds.size(); ++index)
+    trace.add(owner, index, plan.steps[index].info, seconds[index]);
+}
+
+}  // namespace
+
+void check_shapes(std::span<const Value* const> inputs, std::span<const Shape> shapes) {
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Value& input = *inputs[index];
+    const Shape& shape = shapes[index];
+    element_count(shape);
+    if (!input.type.has_rank) continue;
+    const auto fits = [](const Dim& size, int64_t given) { return !size.is_constant() || size.value() == given; };
+    if (!std::ranges::equal(input.type.shape, shape, fits))
+      fail("the input '{}' must have the shape {}, not {}", input.name, bracketed(input.type.shape), bracketed(shape));
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      if (const Symbol* symbol = input.type.shape[axis].symbol()) {
+        const int64_t first = shapes[symbol->input][symbol->axis];
+        require(shape[axis] == first, "the size '{}' is {} in the input '{}', but {} in '{}'", symbol->name, first,
+                inputs[symbol->input]->name, shape[axis], input.name);
+      }
+  }
+}
+
+struct Region::Fused {
+  Graph graph;
+  std::string choices{};
+  PackedWeights weights{};
+};
+
+/// The shapes and the deciding elements are the whole key: the graph, the switches, the threads and the instruction
+/// set are fixed.
+struct Region::Planned {
+  std::vector<Shape> shapes;
+  std::vector<Tensor> deciding;
+  /// The plan points into it.
+  std::shared_ptr<Fused> fused;
+  Plan plan;
+};
+
+Region::Region(RegionGraph source, ProgramContext& context)
+    : context_(context), deciding_(std::move(source.deciding)), input_count_(source.graph.inputs().size()) {
+  if (needs_specializing(source.graph)) {
+    source_ = std::move(source.graph);
+    return;
+  }
+  std::ranges::copy(optimize(source.graph, context.options.switches, context.options.precision),
+                    std::back_inserter(context.declined));
+  fused_.push_back(std::make_shared<Fused>(std::move(source.graph)));
+}
+
+Region::~Region() = default;
+
+const Graph& Region::graph() const { return source_ ? *source_ : fused_.front()->graph; }
+
+std::shared_ptr<Region::Fused> Region::fused_for(std::span<const Fact> inputs) const {
+  if (!source_) return fused_.front();
+  Specialized special = specialize(*source_, inputs);
+  if (auto known = find_recent(fused_, [&](const Fused& fused) { return fused.choices == special.choices; }))
+    return known;
+  optimize(special.graph, context_.options.switches, context_.options.precision);
+  add_recent(fused_, std::make_shared<Fused>(std::move(special.graph), std::move(special.choices)),
+             max_specializations);
+  return fused_.front();
+}
+
+std::shared_ptr<const Region::Planned> Region::plan(std::vector<Shape> shapes, std::vector<Tensor> deciding) const {
+  check_shapes(graph().inputs(), shapes);
+  std::vector<Fact> facts;
+  for (const Value* input : graph().inputs()) facts.push_back({{input->type.dtype, to_dims(shapes[facts.size()])}});
+  for (size_t i = 0; i < deciding.size(); ++i) facts[deciding_[i]] = Fact::of(deciding[i]);
+  const std::shared_ptr<Fused> fused = fused_for(facts);
+  return std::make_shared<const Planned>(std::move(shapes), std::move(deciding), fused,
+                                         Planner(fused->graph, context_.options, fused->weights).plan(facts));
+}
+
+template <class ShapeOf, class ElementsOf>
+std::shared_ptr<const Region::Planned> Region::plan_for(const ShapeOf& shape_of, const ElementsOf& elements_of) const {
+  const auto fits = [&](const Planned& planned) {
+    for (size_t index = 0; index < input_count_; ++index)
+      if (planned.shapes[index] != shape_of(index)) return false;
+    return std::ranges::equal(planned.deciding, deciding_, [&](const Tensor& known, size_t index) {
+      return std::memcmp(known.data(), elements_of(index).data(), known.byte_size()) == 0;
+    });
+  };
+  const auto find = [&] {
+    const std::scoped_lock lock(context_.lists_mutex);
+    return find_recent(plans_, fits);
+  };
+  if (auto known = find()) return known;
+
+  const std::scoped_lock planning(context_.planning_mutex);
+  if (auto known = find()) return known;
+  std::vector<Shape> shapes;
+  std::vector<Tensor> deciding;
+  for (size_t index = 0; index < input_count_; ++index) shapes.push_back(shape_of(index));
+  for (const size_t index : deciding_) deciding.push_back(elements_of(index).clone());
+  std::shared_ptr<const Planned> planned = plan(std::move(shapes), std::move(deciding));
+  std::shared_ptr<const Planned> oldest;  // Freed after the lock.
+  const std::scoped_lock lock(context_.lists_mutex);
+  oldest = add_recent(plans_, planned, max_cached_plans);
+  return planned;
+}
+
+std::vector<Tensor> Region::run(Tensors inputs, const RunContext& run) const {
+  const std::shared_ptr<const Planned> planned =
+      plan_for([&](size_t index) -> const Shape& { return inputs[index].shape(); },
+               [&](size_t index) -> const Tensor& { return inputs[index]; });
+  const Plan& plan = planned->plan;
+  std::vector<Tensor> outputs;
+  outputs.reserve(plan.outputs.size());
+  for (const Placed& output : plan.outputs) outputs.emplace_back(output.dtype, output.layout.shape);
+
+  Workspace& workspace = run.workspace;
+  if (workspace.arena_bytes < plan.arena_bytes) {
+    workspace.arena = allocate_pages(plan.arena_bytes);
+    workspace.arena_bytes = plan.arena_bytes;
+  }
+  workspace.buffers.clear();
+  for (const Buffer& buffer : plan.buffers)
+    workspace.buffers.push_back(start_of(buffer, inputs, outputs, workspace.arena.get()));
+  const Frame frame{workspace.buffers.data(), &run.hooks};
+  if (run.trace) {
+    trace_steps(plan, frame, this, *run.trace);
+  } else {
+    for (const Step& step : plan.steps)
+      if (step.run) step.run(frame);
+  }
+  return outputs;
+}
+
+std::optional<std::vector<StepInfo>> Region::steps(std::span<const Fact> inputs) const {
+  const auto is_sized = [](const Fact& input) { return input.type.has_rank && all_constant(input.type.shape); };
+  const auto is_known = [&](size_t index) { return static_cast<bool>(inputs[index].constant); };
+  if (!std::ranges::all_of(inputs, is_sized) || !std::ranges::all_of(deciding_, is_known)) return std::nullopt;
+  const std::shared_ptr<const Planned> planned =
+      plan_for([&](size_t index) { return to_shape(inputs[index].type.shape); },
+               [&](size_t index) -> const Tensor& { return inputs[index].constant; });
+  std::vector<StepInfo> steps;
+  std::ranges::transform(planned->plan.steps, std::back_inserter(steps), &Step::info);
+  return steps;
+}
+
+}  // namespace qfuse
