@@ -145,7 +145,8 @@ def test_a_size_computed_in_one_region_decides_in_another():
 )
 def test_lists_fed_as_inputs(build, lists):
     g = Builder()
-    y = build(g, g.Relu(g.input([2, 1, 3, 4])), g.input(["k"], np.int64))
+    length = len(lists[0]) if len(set(map(len, lists))) == 1 else "k"
+    y = build(g, g.Relu(g.input([2, 1, 3, 4])), g.input([length], np.int64))
     model = g.model(g.Sigmoid(g.Mul(y, 0.5)))
     check(model, [{"x": g.array([2, 1, 3, 4]), "x1": np.array(each, np.int64)} for each in lists])
 
