@@ -5,6 +5,7 @@
 
 #include "base/near_names.hpp"
 #include "kernels/gemm.hpp"
+#include "ops/control.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/movement.hpp"
 #include "ops/shape.hpp"
@@ -73,9 +74,24 @@ NamedRanges carried_over(const NamedRanges& ranges, const Graph& graph, const Gr
   return carried;
 }
 
-void require_some_int8(const Selection& selection, std::span<const Rounding> roundings) {
+/// Layers that the quantizer does not reach: those inside branches and loops, and those of unknown rank.
+int64_t count_hidden_layers(const Graph& graph, bool is_inner = false) {
+  int64_t count = 0;
+  for (const Node& node : graph.nodes()) {
+    const Node revealed{node.op.revealed(), {}, {}};
+    if ((is_inner || node.op.is_deferred()) && multiplies(revealed)) ++count;
+    for (const Graph* inner : ops::graphs_of(revealed.op)) count += count_hidden_layers(*inner, true);
+  }
+  return count;
+}
+
+constexpr std::string_view why_hidden = "inside a branch or a loop, or on an input whose rank only a run tells";
+
+void require_some_int8(const Selection& selection, std::span<const Rounding> roundings, int64_t hidden_layers) {
   if (!roundings.empty() || std::ranges::any_of(selection.others, [](const Node* node) { return is_embedding(*node); }))
     return;
+  require(!selection.layers.empty() || hidden_layers == 0, "nothing can run in INT8: all {} layers are {}",
+          hidden_layers, why_hidden);
   require(!selection.layers.empty(),
           "nothing can run in INT8: the model has no convolution or matrix product, and other operators take the full "
           "mode and fixed ranges");
@@ -147,7 +163,8 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
   options.ranges = carried_over(options.ranges, graph, prepared);
   const Selection selection = select_by_recipe(graph, prepared, options);
   const std::vector<Rounding> roundings = place_roundings(prepared, selection, options);
-  require_some_int8(selection, roundings);
+  const int64_t hidden_layers = count_hidden_layers(prepared);
+  require_some_int8(selection, roundings, hidden_layers);
 
   const ScalableValues scalable = find_scalable_values(prepared, selection.layers, roundings, options);
   Calibration calibration(prepared, selection.layers, roundings, scalable, options, options.threads);
@@ -162,6 +179,8 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
   Report& report = result.report;
   report.calibration_samples = calibration.sample_count();
   report.notes = notes_on(report, calibrated + checked);
+  if (hidden_layers > 0)
+    report.notes.push_back(std::format("Layers stay float where they are {}: {} of them.", why_hidden, hidden_layers));
   for (const Rounding& rounding : roundings)
     if (rounding.range) report.ranges[rounding.range->name] = calibration.range_of(rounding.range);
   for (const std::string& name : options.ranges | std::views::keys)

@@ -7,6 +7,7 @@
 #include "graph/copying.hpp"
 #include "graph/folding.hpp"
 #include "ops/control.hpp"
+#include "ops/shape.hpp"
 #include "passes/passes.hpp"
 #include "runtime/planner.hpp"
 #include "runtime/trips.hpp"
@@ -24,6 +25,15 @@ Routine compile_inner(const Graph& graph, const Node& node, ProgramContext& cont
   } catch (const Error&) {
     return {graph.clone(), context};  // A branch may well not fit inputs for which it is never taken.
   }
+}
+
+/// One between a branch and an output would be a region of its own.
+void remove_identities(Rewriter& rewriter) {
+  constexpr Var x{0};
+  static const Rule rule{{},
+                         node([](const Node& node) { return node.op.revealed().is<ops::Identity>(); }, x),
+                         [](Match& m) { return m.root().input(0); }};
+  rewriter.apply({&rule, 1});
 }
 
 StepInfo describe(const Node& node, std::string kernel) {
@@ -56,6 +66,7 @@ Routine::Routine(Graph graph, ProgramContext& context) : threads_(context.option
   graph.remove_unused();
   Rewriter rewriter(graph);
   passes::fold_constants(rewriter, false);
+  remove_identities(rewriter);
   for (GraphPart& part : split_into_regions(graph)) {
     Stage& stage = stages_.emplace_back();
     stage.inputs = std::move(part.inputs);

@@ -120,6 +120,18 @@ def test_layers_around_a_loop_and_a_change_of_rank_are_quantized(tmp_path):
     assert_matches(int8.run(feeds), run_onnxruntime(tmp_path / "int8.onnx", feeds), at_least=35)
 
 
+def test_the_quantizer_tells_of_layers_that_it_cannot_reach():
+    g = Builder()
+    x = g.input([1, 16, 6, 6])
+    y = choose(g, g.Greater(g.ReduceSum(x), 0.0), lambda b: b.conv(x, 16, 16), lambda b: b.Neg(x))
+    samples = [g.feeds() for _ in range(30)]
+    with pytest.raises(qfuse.Error, match="inside a branch"):
+        qfuse.quantize(g.model(y), samples)
+    report = qfuse.quantize(g.model(g.conv(y, 16, 16)), samples).report
+    assert report.int8_layers == 1
+    assert any("inside a branch" in note for note in report.notes)
+
+
 def recurrence(g):
     """Inputs: the state, the most trips, the first condition. It stops once the state's sum is large."""
     state, trips, first = g.input(["n", 4]), g.input([], np.int64), g.input([], np.bool_)

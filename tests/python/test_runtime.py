@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,6 +49,25 @@ def test_many_shapes_in_turn(int8):
     model, known = qfuse.load(source), cases(g, source)
     for feeds, expected in [*known, *reversed(known), *known[::4]]:
         assert_matches(model.run(feeds), expected)
+
+
+def resident_megabytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+@both_precisions
+def test_memory_levels_off_over_many_shapes(int8):
+    model = qfuse.load(network(int8)[1])
+    sizes = [(height, width) for height in range(44, 4, -1) for width in range(44, 4, -1)]
+    pixels = np.ones(3 * 44 * 44, np.float32)
+
+    def after(part):
+        for height, width in part:
+            model.run(pixels[: 3 * height * width].reshape(1, 3, height, width))
+        return resident_megabytes()
+
+    settled = after(sizes[::4])
+    assert after(sizes) < settled + 4
 
 
 def test_shapes_that_differ_in_a_later_input_only():
