@@ -43,7 +43,8 @@ std::shared_ptr<Py_buffer> usable_buffer(nb::handle array) {
 }
 
 int numpy_type(DType dtype) {
-  require(dtype != DType::bf16, "NumPy has no type for {}", dtype);
+  if (dtype == DType::bf16)
+    return nb::cast<int>(nb::module_::import_("qfuse._arrays").attr("dtype_named")("bfloat16").attr("num"));
   using enum DType;
   static const std::map<DType, int> types{{f32, NPY_FLOAT32}, {f64, NPY_FLOAT64}, {f16, NPY_FLOAT16},
                                           {i8, NPY_INT8},     {i16, NPY_INT16},   {i32, NPY_INT32},
@@ -125,10 +126,13 @@ Feeds::Feeds(const Model& model, nb::handle inputs) {
 
 Tensor Feeds::borrow(nb::handle array, std::string_view name) {
   std::shared_ptr<Py_buffer> buffer = usable_buffer(array);
+  // The buffer protocol has no name for it, so its bits come as uint16.
+  const bool is_bf16 = !buffer && nb::str(nb::getattr(array, "dtype", nb::none())).equal(nb::str("bfloat16"));
   if (!buffer) buffer = usable_buffer(nb::module_::import_("qfuse._arrays").attr("plain_copy")(array, to_python(name)));
   require(buffer != nullptr, "the input '{}' has a type of element that is not supported", name);
   buffers_.push_back(buffer);
-  return Tensor::borrow(*dtype_of_buffer(*buffer), {buffer->shape, buffer->shape + buffer->ndim}, buffer->buf);
+  return Tensor::borrow(is_bf16 ? DType::bf16 : *dtype_of_buffer(*buffer),
+                        {buffer->shape, buffer->shape + buffer->ndim}, buffer->buf);
 }
 
 }  // namespace qfuse::python

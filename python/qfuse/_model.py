@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qfuse import _core
+from qfuse._arrays import dtype_named
 from qfuse._report import Report
 
 Inputs: TypeAlias = Mapping[str, ArrayLike] | ArrayLike
@@ -58,11 +59,11 @@ class Model:
 
     @property
     def inputs(self) -> list[Port]:
-        return [Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._native.inputs()]
+        return [Port(name, dtype_named(dtype), shape) for name, dtype, shape in self._native.inputs()]
 
     @property
     def outputs(self) -> list[Port]:
-        return [Port(name, np.dtype(dtype), shape) for name, dtype, shape in self._native.outputs()]
+        return [Port(name, dtype_named(dtype), shape) for name, dtype, shape in self._native.outputs()]
 
     @property
     def threads(self) -> int:

@@ -20,6 +20,12 @@ constexpr auto tanh_gelu = []<class T>(T x) {
 
 }  // namespace
 
+void Log1p::evaluate(Tensors in, Tensors out) const {
+  map_floats(in, out, [](auto x) { return std::log1p(x); });
+}
+void Expm1::evaluate(Tensors in, Tensors out) const {
+  map_floats(in, out, [](auto x) { return std::expm1(x); });
+}
 void Softplus::evaluate(Tensors in, Tensors out) const { map_floats(in, out, softplus); }
 void Softsign::evaluate(Tensors in, Tensors out) const {
   map_floats(in, out, [](auto x) { return x / (1 + std::abs(x)); });

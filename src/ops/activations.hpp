@@ -5,6 +5,18 @@
 // The smooth activations. The piecewise linear ones, sigmoid and tanh are in elementwise.hpp.
 namespace qfuse::ops {
 
+/// log(1 + x), exact near zero.
+struct Log1p : FloatFunction {
+  static constexpr std::string_view name = "Log1p";
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+/// exp(x) - 1, likewise.
+struct Expm1 : FloatFunction {
+  static constexpr std::string_view name = "Expm1";
+  void evaluate(Tensors in, Tensors out) const;
+};
+
 /// log(1 + exp(x))
 struct Softplus : FloatFunction {
   static constexpr std::string_view name = "Softplus";

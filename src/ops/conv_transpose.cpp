@@ -2,6 +2,7 @@
 
 #include "base/thread_budget.hpp"
 #include "ops/checks.hpp"
+#include "ops/map_elements.hpp"
 #include "ops/window_walk.hpp"
 
 namespace qfuse::ops {
@@ -38,8 +39,8 @@ std::optional<std::vector<WindowAxis>> ConvTranspose::axes(const Dims& input, co
 }
 
 Type ConvTranspose::infer(const Operands& in) const {
-  const Type& image = of_dtype(in, 0, DType::f32);
-  const Type& weights = of_dtype(in, 1, DType::f32);
+  const Type& image = floats(in, 0);
+  const Type& weights = of_dtype(in, 1, image.dtype);
   require(image.rank() == weights.rank() && image.rank() >= 3,
           "the input {} and the weights {} must have the same rank, of 3 or more", image, weights);
   const Dim& channels = weights.shape[0];
@@ -49,7 +50,7 @@ Type ConvTranspose::infer(const Operands& in) const {
   require(!never_equal(image.shape[1], channels), "the input {} has {} channels, but the weights take {}", image,
           image.shape[1], channels);
   Dims shape{image.shape[0], weights.shape[1] * group};
-  if (in.has(2)) require_per_channel(in, 2, shape[1], "the bias");
+  if (in.has(2)) require_per_channel(in, 2, shape[1], "the bias", image.dtype);
   const std::optional<std::vector<WindowAxis>> windows = axes(image.shape, window.kernel_of(weights.shape));
   for (int64_t i = 0; i < image.rank() - 2; ++i) {
     require(image.shape[2 + i] != 0, "the image is empty");
@@ -81,23 +82,27 @@ void ConvTranspose::evaluate(Tensors in, Tensors out) const {
   const int64_t group_channels = weight_shape[0] / group;
   const int64_t image_size = start.output_size();
   const int64_t kernel_size = start.kernel_size();
-  const std::vector<float> bias = is_given(in, 2) ? in[2].to_vector<float>() : std::vector<float>(filters);
+  const std::vector<double> bias = is_given(in, 2) ? in[2].to_vector<double>() : std::vector<double>(filters);
+  const std::vector<double> images = in[0].to_vector<double>();
+  const std::vector<double> weights = in[1].to_vector<double>();
   share_out(out[0].shape()[0] * filters, image_size * group_channels * kernel_size, [&](Range planes) {
     WindowWalk walk = start;
     for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
       const int64_t filter = plane % filters;
-      const float* image = &in[0].elements<float>()[plane / group_filters * group_channels * image_size];
+      const double* image = &images[plane / group_filters * group_channels * image_size];
       const int64_t first_kernel = filter / group_filters * group_channels * group_filters + filter % group_filters;
-      const float* kernel = &in[1].elements<float>()[first_kernel * kernel_size];
+      const double* kernel = &weights[first_kernel * kernel_size];
       std::vector<double> sums(walk.input_size(), bias[filter]);
       for (int64_t position = 0; position < image_size; ++position) {
         walk.move_to(position);
         for (int64_t channel = 0; channel < group_channels; ++channel)
           for (const WindowWalk::Tap& tap : walk.taps())
-            sums[tap.input] += double{image[channel * image_size + position]} *
-                               kernel[channel * group_filters * kernel_size + tap.kernel];
+            sums[tap.input] +=
+                image[channel * image_size + position] * kernel[channel * group_filters * kernel_size + tap.kernel];
       }
-      std::ranges::copy(sums, out[0].elements<float>().begin() + plane * walk.input_size());
+      with_float_type(out[0].dtype(), [&]<class T>(T) {
+        std::ranges::copy(sums, out[0].elements<T>().begin() + plane * walk.input_size());
+      });
     }
   });
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "ops/elementwise.hpp"
+
 namespace qfuse::ops {
 namespace {
 
@@ -28,6 +30,13 @@ DType dtype_from_onnx(int64_t code) {
   const auto* found = std::ranges::find(codes, code);
   if (found == codes.end()) fail("the element type {} is not supported", describe_unsupported(code));
   return static_cast<DType>(found - codes.begin());
+}
+
+Tensor converted(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  const Tensor result(dtype, tensor.shape());
+  Cast{onnx_code(dtype)}.evaluate({&tensor, 1}, {&result, 1});
+  return result;
 }
 
 }  // namespace qfuse::ops

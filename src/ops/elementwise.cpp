@@ -152,6 +152,7 @@ void Div::evaluate(Tensors in, Tensors out) const { fold(in, out, divide); }
 void Mod::evaluate(Tensors in, Tensors out) const {
   fold(in, out, [truncates = fmod != 0]<class T>(T a, T b) {
     const T rest = truncated_remainder(a, b);
+    if (std::is_floating_point_v<T> && !truncates && rest == 0) return static_cast<T>(std::copysign(0.0, b));
     return truncates || rest == 0 || (rest < 0) == (b < 0) ? rest : static_cast<T>(rest + b);
   });
 }
@@ -207,8 +208,10 @@ Type Where::infer(const Operands& in) const {
   return choices.with_shape(broadcast(of_dtype(in, 0, DType::boolean).shape, choices.shape));
 }
 void Where::evaluate(Tensors in, Tensors out) const {
-  with_type(out[0].dtype(), [&]<class T>(T) {
-    map_elements<T, bool, T, T>(out[0], [](bool first, T a, T b) { return first ? a : b; }, in[0], in[1], in[2]);
+  with_element_size(size_of(out[0].dtype()), [&]<class T>(T) {
+    map_elements<T, bool, T, T>(
+        bits_as<T>(out[0]), [](bool first, T a, T b) { return first ? a : b; }, in[0], bits_as<T>(in[1]),
+        bits_as<T>(in[2]));
   });
 }
 
@@ -218,7 +221,7 @@ Type Cast::infer(const Operands& in) const {
 void Cast::evaluate(Tensors in, Tensors out) const {
   if (is_16_bit_float(in[0].dtype())) return evaluate(std::array{widened(in[0])}, out);
   if (is_16_bit_float(out[0].dtype()))
-    return copy_dense(narrowed(Op(Cast{onnx_code(DType::f32)}).evaluate(in)[0], out[0].dtype()), out[0]);
+    return copy_dense(narrowed(converted(in[0], DType::f32), out[0].dtype()), out[0]);
   with_type(in[0].dtype(), [&]<class From>(From) {
     with_type(out[0].dtype(),
               [&]<class To>(To) { map_elements<To, From>(out[0], [](From x) { return convert<To>(x); }, in[0]); });

@@ -2,7 +2,9 @@
 
 #include "base/strided.hpp"
 #include "ops/checks.hpp"
+#include "ops/element_type.hpp"
 #include "ops/map_elements.hpp"
+#include "ops/slices.hpp"
 
 namespace qfuse::ops {
 namespace {
@@ -29,7 +31,8 @@ void multiply(const Tensor& a, const Tensor& b, const Tensor& output) {
   const auto matrices = [&](const Tensor& stack) {
     return Layout::dense(batch_axes(stack.shape())).broadcast_to(batch);
   };
-  std::vector<double> sums(columns);
+  using Sum = std::conditional_t<std::is_integral_v<T>, T, double>;
+  std::vector<Sum> sums(columns);
   StridedLoop<3>({Layout::dense(batch), matrices(a), matrices(b)}).for_each([&](const auto& matrix) {
     T* result = output.elements<T>().data() + matrix[0] * rows * columns;
     const T* left = a.elements<T>().data() + matrix[1] * rows * depth;
@@ -38,10 +41,36 @@ void multiply(const Tensor& a, const Tensor& b, const Tensor& output) {
       std::ranges::fill(sums, 0);
       for (int64_t k = 0; k < depth; ++k)
         for (int64_t column = 0; column < columns; ++column)
-          sums[column] += double{left[row * depth + k]} * right[k * columns + column];
+          sums[column] += Sum{left[row * depth + k]} * right[k * columns + column];
       std::ranges::copy(sums, result + row * columns);
     }
   });
+}
+
+/// Integers of every type wrap around alike, so they all go through the widest.
+void multiply(const Tensor& a, const Tensor& b, const Tensor& output) {
+  if (is_float(output.dtype())) return with_float_type(output.dtype(), [&]<class T>(T) { multiply<T>(a, b, output); });
+  const Tensor wide(DType::u64, output.shape());
+  multiply<uint64_t>(converted(a, DType::u64), converted(b, DType::u64), wide);
+  copy_dense(converted(wide, output.dtype()), output);
+}
+
+/// By elimination, which overwrites the matrix.
+double determinant(std::span<double> matrix, int64_t size) {
+  const auto row = [&](int64_t index) { return matrix.subspan(index * size, size); };
+  double result = 1;
+  for (int64_t column = 0; column < size && result != 0; ++column) {
+    int64_t pivot = column;
+    for (int64_t other = column + 1; other < size; ++other)
+      if (std::abs(row(other)[column]) > std::abs(row(pivot)[column])) pivot = other;
+    if (pivot != column) std::ranges::swap_ranges(row(pivot), row(column));
+    result *= pivot == column ? row(column)[column] : -row(column)[column];
+    for (int64_t other = column + 1; other < size; ++other) {
+      const double factor = row(other)[column] / row(column)[column];
+      for (int64_t i = column; i < size; ++i) row(other)[i] -= factor * row(column)[i];
+    }
+  }
+  return result;
 }
 
 Tensor transposed_if(int64_t flag, const Tensor& matrix) {
@@ -51,7 +80,7 @@ Tensor transposed_if(int64_t flag, const Tensor& matrix) {
 }  // namespace
 
 Type MatMul::infer(const Operands& in) const {
-  const Type& a = floats(in, 0);
+  const Type& a = numbers(in, 0);
   const Type& b = of_dtype(in, 1, a.dtype);
   require(a.rank() > 0 && b.rank() > 0, "cannot multiply {} by {}: one is a scalar", a, b);
   require_same_depth(a.shape.back(), b.shape[std::max<int64_t>(0, b.rank() - 2)], in);
@@ -66,10 +95,8 @@ Dim MatMul::multiply_adds(const Operands& in, const Type& output) const {
 }
 
 void MatMul::evaluate(Tensors in, Tensors out) const {
-  with_float_type(out[0].dtype(), [&]<class T>(T) {
-    multiply<T>(in[0].rank() == 1 ? in[0].reshaped({1, in[0].size()}) : in[0],
-                in[1].rank() == 1 ? in[1].reshaped({in[1].size(), 1}) : in[1], out[0]);
-  });
+  multiply(in[0].rank() == 1 ? in[0].reshaped({1, in[0].size()}) : in[0],
+           in[1].rank() == 1 ? in[1].reshaped({in[1].size(), 1}) : in[1], out[0]);
 }
 
 Type Gemm::infer(const Operands& in) const {
@@ -92,6 +119,22 @@ void Gemm::evaluate(Tensors in, Tensors out) const {
     const Tensor bias = is_given(in, 2) && beta != 0 ? in[2] : Tensor::scalar(zero);
     map_elements<T, T, T>(out[0], [&](T sum, T c) { return alpha * sum + beta * c; }, out[0], bias);
   });
+}
+
+Type Det::infer(const Operands& in) const {
+  const Type& type = floats(in, 0);
+  require(type.rank() >= 2 && !never_equal(type.shape.back(), type.shape[type.rank() - 2]),
+          "the input must end in square matrices, but is {}", type);
+  return type.with_shape(batch_axes(type.shape));
+}
+
+void Det::evaluate(Tensors in, Tensors out) const {
+  std::vector<double> matrices = in[0].to_vector<double>();
+  const int64_t size = in[0].shape().back();
+  std::vector<double> results(out[0].size());
+  for (int64_t i = 0; i < out[0].size(); ++i)
+    results[i] = determinant(std::span(matrices).subspan(i * size * size), size);
+  copy_dense(converted(Tensor::vector(results), out[0].dtype()), out[0]);
 }
 
 }  // namespace qfuse::ops

@@ -31,4 +31,11 @@ struct Gemm {
   void evaluate(Tensors in, Tensors out) const;
 };
 
+/// The determinant of each matrix in the last two axes.
+struct Det {
+  static constexpr std::string_view name = "Det";
+  Type infer(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
 }  // namespace qfuse::ops

@@ -13,7 +13,11 @@ namespace {
 
 const Type& with_axis(const Operands& in, int64_t axis) {
   normalize_axis(axis, in[0].rank());
-  return of_dtype(in, 0, DType::f32);
+  return floats(in, 0);
+}
+
+const Type& float_channels(const Operands& in) {
+  return in[0].dtype == DType::f64 && in[0].rank() >= 2 ? in[0] : with_channels(in);
 }
 
 /// Calls `transform` on a copy of each line of elements along `axis`, and stores what it leaves there.
@@ -21,38 +25,47 @@ template <class Transform>
 void transform_lines(const Tensor& input, const Tensor& output, int64_t axis, const Transform& transform) {
   if (input.size() == 0) return;
   const Lines lines(input.shape(), axis);
-  const std::span<float> from = input.elements<float>();
-  const std::span<float> to = output.elements<float>();
   share_out(lines.count(), lines.length, [&](Range share) {
     std::vector<double> line(lines.length);
     for (int64_t index = share.begin; index < share.end; ++index) {
       const int64_t start = lines.start(index);
-      for (int64_t i = 0; i < lines.length; ++i) line[i] = from[start + i * lines.width];
-      transform(line);
-      for (int64_t i = 0; i < lines.length; ++i) to[start + i * lines.width] = static_cast<float>(line[i]);
+      with_float_type(input.dtype(), [&]<class T>(T) {
+        const std::span<T> from = input.elements<T>();
+        const std::span<T> to = output.elements<T>();
+        for (int64_t i = 0; i < lines.length; ++i) line[i] = from[start + i * lines.width];
+        transform(line);
+        for (int64_t i = 0; i < lines.length; ++i) to[start + i * lines.width] = static_cast<T>(line[i]);
+      });
     }
   });
 }
 
 /// Gives each of the input's equal, dense groups a mean of 0 and a variance of 1. It has one for each element of
 /// `means`.
+template <class T>
 void standardize(const Tensor& input, float epsilon, const Tensor& output, const Tensor& means, const Tensor& factors) {
   if (means.size() == 0) return;
   const int64_t width = input.size() / means.size();
   share_out(means.size(), width, [&](Range share) {
     for (int64_t index = share.begin; index < share.end; ++index) {
-      const std::span<const float> group = input.elements<float>().subspan(index * width, width);
+      const std::span<const T> group = input.elements<T>().subspan(index * width, width);
       const auto average = [&](const auto& term) {
         return std::transform_reduce(group.begin(), group.end(), 0.0, std::plus{}, term) / static_cast<double>(width);
       };
       const double mean = average([](double x) { return x; });
       const double factor = 1 / std::sqrt(average([=](double x) { return (x - mean) * (x - mean); }) + epsilon);
-      std::ranges::transform(group, output.elements<float>().begin() + index * width,
-                             [=](double x) { return static_cast<float>((x - mean) * factor); });
+      std::ranges::transform(group, output.elements<T>().begin() + index * width,
+                             [=](double x) { return static_cast<T>((x - mean) * factor); });
       means.elements<float>()[index] = static_cast<float>(mean);
       factors.elements<float>()[index] = static_cast<float>(factor);
     }
   });
+}
+
+Tensor standardized(const Tensor& input, float epsilon, const Tensor& means, const Tensor& factors) {
+  const Tensor output(input.dtype(), input.shape());
+  with_float_type(input.dtype(), [&]<class T>(T) { standardize<T>(input, epsilon, output, means, factors); });
+  return output;
 }
 
 void scale_and_shift(const Tensor& input, const Tensor& scales, const Tensor& biases, const Tensor& output) {
@@ -62,24 +75,29 @@ void scale_and_shift(const Tensor& input, const Tensor& scales, const Tensor& bi
 }
 
 const Type& with_scale_and_bias(const Operands& in) {
-  const Type& data = with_channels(in);
-  require_per_channel(in, 1, data.shape[1], "the scale");
-  require_per_channel(in, 2, data.shape[1], "the bias");
+  const Type& data = float_channels(in);
+  require_per_channel(in, 1, data.shape[1], "the scale", data.dtype);
+  require_per_channel(in, 2, data.shape[1], "the bias", data.dtype);
   return data;
 }
 
 void log_softmax(std::vector<double>& line) {
   const double largest = std::ranges::max(line);
-  double sum = 0;
-  for (double& x : line) sum += std::exp(x -= largest);
-  const double log_sum = std::log(sum);
+  // The largest's own 1 is kept out of the sum, where it would swallow the small terms.
+  double ties = 0;
+  double others = 0;
+  for (double& x : line) {
+    x -= largest;
+    (x == 0 ? ties : others) += std::exp(x);
+  }
+  const double log_sum = std::log1p(ties - 1 + others);
   for (double& x : line) x -= log_sum;
 }
 
 }  // namespace
 
 Type BatchNormalization::infer(const Operands& in) const {
-  const Type& data = in[0].dtype == DType::f64 && in[0].rank() >= 2 ? in[0] : with_channels(in);
+  const Type& data = float_channels(in);
   // Where the channels are dynamic, the parameters must still agree with each other: passes fold them at load.
   const Dim channels = data.shape[1].is_constant() ? data.shape[1] : product(in[1].shape);
   for (int64_t index = 1; const char* role : {"the scale", "the bias", "the mean", "the variance"})
@@ -101,18 +119,17 @@ void BatchNormalization::evaluate(Tensors in, Tensors out) const {
 
 std::vector<Type> LayerNormalization::infer(const Operands& in) const {
   require(stash_type == 1, "stash_type other than float32 is not supported");
-  const Type& data = of_dtype(in, 0, DType::f32);
-  require_broadcasts_to(of_dtype(in, 1, DType::f32), data.shape, "the scale");
-  if (in.has(2)) require_broadcasts_to(of_dtype(in, 2, DType::f32), data.shape, "the bias");
-  Type statistics = data;
+  const Type& data = floats(in, 0);
+  require_broadcasts_to(of_dtype(in, 1, data.dtype), data.shape, "the scale");
+  if (in.has(2)) require_broadcasts_to(of_dtype(in, 2, data.dtype), data.shape, "the bias");
+  Type statistics{DType::f32, data.shape};
   std::fill(statistics.shape.begin() + normalize_axis(axis, data.rank()), statistics.shape.end(), 1);
   return {data, statistics, statistics};
 }
 
 void LayerNormalization::evaluate(Tensors in, Tensors out) const {
-  const Tensor standard(DType::f32, in[0].shape());
-  standardize(in[0], epsilon, standard, out[1], out[2]);
-  scale_and_shift(standard, in[1], is_given(in, 2) ? in[2] : Tensor::scalar(0.0F), out[0]);
+  const Tensor bias = is_given(in, 2) ? in[2] : Tensor::zeros(in[0].dtype(), {});
+  scale_and_shift(standardized(in[0], epsilon, out[1], out[2]), in[1], bias, out[0]);
 }
 
 Type GroupNormalization::infer(const Operands& in) const {
@@ -125,8 +142,7 @@ Type GroupNormalization::infer(const Operands& in) const {
 void GroupNormalization::evaluate(Tensors in, Tensors out) const {
   if (out[0].size() == 0) return;
   const Shape groups{in[0].shape()[0], num_groups};
-  const Tensor standard(DType::f32, in[0].shape());
-  standardize(in[0], epsilon, standard, {DType::f32, groups}, {DType::f32, groups});
+  const Tensor standard = standardized(in[0], epsilon, {DType::f32, groups}, {DType::f32, groups});
   scale_and_shift(standard, along_axis(in[1], in[0], 1), along_axis(in[2], in[0], 1), out[0]);
 }
 
@@ -151,7 +167,7 @@ void LogSoftmax::evaluate(Tensors in, Tensors out) const { transform_lines(in[0]
 
 Type LRN::infer(const Operands& in) const {
   require(size > 0, "the attribute size must be given and positive");
-  return with_channels(in);
+  return float_channels(in);
 }
 
 void LRN::evaluate(Tensors in, Tensors out) const {

@@ -21,6 +21,12 @@ struct MaxPool {
   void evaluate(Tensors in, Tensors out) const;
 };
 
+/// With that output: where each maximum first occurs, counted over the whole input.
+struct MaxPoolWithIndices : MaxPool {
+  std::vector<Type> infer(const Operands& in) const;
+  void evaluate(Tensors in, Tensors out) const;
+};
+
 struct AveragePool {
   static constexpr std::string_view name = "AveragePool";
   Window window{};

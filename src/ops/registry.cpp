@@ -1,11 +1,14 @@
 #include "ops/registry.hpp"
 
 #include "ops/activations.hpp"
+#include "ops/bits.hpp"
+#include "ops/col2im.hpp"
 #include "ops/control.hpp"
 #include "ops/conv.hpp"
 #include "ops/conv_transpose.hpp"
 #include "ops/detection.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/grid_sample.hpp"
 #include "ops/indexing.hpp"
 #include "ops/logic.hpp"
 #include "ops/matmul.hpp"
@@ -13,6 +16,7 @@
 #include "ops/normalization.hpp"
 #include "ops/pool.hpp"
 #include "ops/quantization.hpp"
+#include "ops/random.hpp"
 #include "ops/ranking.hpp"
 #include "ops/rearrange.hpp"
 #include "ops/recurrent.hpp"
@@ -22,7 +26,9 @@
 #include "ops/sequences.hpp"
 #include "ops/series.hpp"
 #include "ops/shape.hpp"
+#include "ops/signal.hpp"
 #include "ops/trigonometry.hpp"
+#include "ops/unique.hpp"
 
 namespace qfuse::ops {
 namespace {
@@ -81,18 +87,20 @@ constexpr std::array<Entry, sizeof...(T)> entries_for{Entry{T::name, &typeid(T),
 
 constexpr const auto& entries =
     entries_for<Abs, Acos, Acosh, Add, And, ArgMax, ArgMin, Asin, Asinh, Atan, Atanh, AveragePool, BatchNormalization,
-                Cast, Ceil, Clip, Concat, ConcatFromSequence, ConstantOfShape, Conv, ConvTranspose, Cos, Cosh, CumSum,
-                DepthToSpace, DequantizeLinear, Div, DynamicQuantizeLinear, Elu, Equal, Erf, Exp, Expand, Flatten,
-                Floor, GRU, Gather, GatherElements, GatherND, Gelu, Gemm, GlobalAveragePool, GlobalMaxPool, Greater,
-                GreaterOrEqual, GroupNormalization, HardSigmoid, HardSwish, Identity, If, InstanceNormalization, IsInf,
-                IsNaN, LRN, LSTM, LayerNormalization, LeakyRelu, Less, LessOrEqual, Log, LogSoftmax, Loop, LpPool,
-                MatMul, Max, MaxPool, MaxRoiPool, Min, Mish, Mod, Mul, Neg, NonMaxSuppression, NonZero, Not, OneHot, Or,
-                PRelu, Pad, Pow, QuantizeLinear, RNN, RangeOf, Reciprocal, ReduceL1, ReduceL2, ReduceMax, ReduceMean,
-                ReduceMin, ReduceProd, ReduceSum, ReduceSumSquare, Relu, Reshape, Resize, ReverseSequence, RoiAlign,
-                Round, Scan, ScatterElements, ScatterND, Selu, SequenceAt, SequenceConstruct, SequenceEmpty,
-                SequenceErase, SequenceInsert, SequenceLength, ShapeOf, Sigmoid, Sign, Sin, Sinh, Size, Slice, Softmax,
-                Softplus, Softsign, SpaceToDepth, Split, SplitToSequence, Sqrt, Squeeze, Sub, Sum, Tan, Tanh, Tile,
-                TopK, Transpose, Unsqueeze, Where, Xor>;
+                BitCast, BitShift, BitwiseAnd, BitwiseNot, BitwiseOr, BitwiseXor, Cast, Ceil, Clip, Col2Im, Concat,
+                ConcatFromSequence, ConstantOfShape, Conv, ConvTranspose, Cos, Cosh, CumProd, CumSum, DFT, DepthToSpace,
+                DequantizeLinear, Det, Div, DynamicQuantizeLinear, Elu, Equal, Erf, Exp, Expand, Expm1, Flatten, Floor,
+                GRU, Gather, GatherElements, GatherND, Gelu, Gemm, GlobalAveragePool, GlobalMaxPool, Greater,
+                GreaterOrEqual, GridSample, GroupNormalization, HardSigmoid, HardSwish, Identity, If,
+                InstanceNormalization, IsInf, IsNaN, LRN, LSTM, LayerNormalization, LeakyRelu, Less, LessOrEqual, Log,
+                Log1p, LogCumSumExp, LogSoftmax, Loop, LpPool, MatMul, Max, MaxPool, MaxPoolWithIndices, MaxRoiPool,
+                MelWeightMatrix, Min, Mish, Mod, Mul, Multinomial, Neg, NonMaxSuppression, NonZero, Not, OneHot, Or,
+                PRelu, Pad, Pow, QuantizeLinear, RNN, RandomNormalLike, RandomUniformLike, RangeOf, Reciprocal,
+                ReduceL1, ReduceL2, ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, ReduceSumSquare, Relu,
+                Reshape, Resize, ReverseSequence, RoiAlign, Round, Scan, ScatterElements, ScatterND, Selu, SequenceAt,
+                SequenceConstruct, SequenceEmpty, SequenceErase, SequenceInsert, SequenceLength, ShapeOf, Sigmoid, Sign,
+                Sin, Sinh, Size, Slice, Softmax, Softplus, Softsign, SpaceToDepth, Split, SplitToSequence, Sqrt,
+                Squeeze, Sub, Sum, Tan, Tanh, Tile, TopK, Transpose, Unique, Unsqueeze, Where, Xor>;
 
 const Entry* find_entry(std::string_view name) {
   const auto* entry = std::ranges::find(entries, name, &Entry::name);
@@ -104,8 +112,7 @@ const Entry* find_entry(std::string_view name) {
 bool is_registered(std::string_view name) { return find_entry(name) != nullptr; }
 
 bool is_registered(const Op& op) {
-  const Entry* entry = find_entry(op.name());
-  return entry && *entry->type == op.revealed().type();
+  return std::ranges::any_of(entries, [&](const Entry& entry) { return *entry.type == op.revealed().type(); });
 }
 
 Op make_op(std::string_view name, std::span<const Attribute> attributes) {

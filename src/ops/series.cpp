@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/checks.hpp"
+#include "ops/element_type.hpp"
 #include "ops/map_elements.hpp"
 #include "ops/slices.hpp"
 
@@ -40,6 +41,29 @@ Dim float_range_length(const Operands& in) {
   return static_cast<int64_t>(std::max(length, 0.0));
 }
 
+template <class T, class Combine>
+void accumulate(const Cumulative& op, const Tensor& input, int64_t axis, const Tensor& output, T start,
+                const Combine& combine) {
+  const Lines lines(input.shape(), axis);
+  if (output.size() == 0) return;
+  const T* from = input.elements<T>().data();
+  T* to = output.elements<T>().data();
+  for (int64_t line = 0; line < lines.count(); ++line) {
+    T total = start;
+    for (int64_t i = 0, first = lines.start(line); i < lines.length; ++i) {
+      const int64_t at = first + (op.reverse != 0 ? lines.length - 1 - i : i) * lines.width;
+      const T before = std::exchange(total, combine(total, from[at]));
+      to[at] = op.exclusive != 0 ? before : total;
+    }
+  }
+}
+
+void accumulate_numbers(const Cumulative& op, Tensors in, const Tensor& output, int start, const auto& combine) {
+  with_number_type(output.dtype(), [&]<class T>(T) {
+    accumulate(op, in[0], in[1].to_vector<int64_t>()[0], output, static_cast<T>(start), combine);
+  });
+}
+
 }  // namespace
 
 Type RangeOf::infer(const Operands& in) const {
@@ -68,27 +92,30 @@ void RangeOf::evaluate(Tensors in, Tensors out) const {
   });
 }
 
-Type CumSum::infer(const Operands& in) const {
+Type Cumulative::infer(const Operands& in) const {
   require_one_element(integers(in, 1), "the axis");
   if (const Dim axis = size_at(in, 1); axis.is_constant()) normalize_axis(axis.value(), in[0].rank());
   return numbers(in, 0);
 }
 
 void CumSum::evaluate(Tensors in, Tensors out) const {
-  const Lines lines(in[0].shape(), in[1].to_vector<int64_t>()[0]);
-  if (out[0].size() == 0) return;
-  with_number_type(out[0].dtype(), [&]<class T>(T) {
-    const T* from = in[0].elements<T>().data();
-    T* to = out[0].elements<T>().data();
-    for (int64_t line = 0; line < lines.count(); ++line) {
-      T sum = 0;
-      for (int64_t i = 0, start = lines.start(line); i < lines.length; ++i) {
-        const int64_t at = start + (reverse != 0 ? lines.length - 1 - i : i) * lines.width;
-        const T before = std::exchange(sum, wrapping<std::plus<>>(sum, from[at]));
-        to[at] = exclusive != 0 ? before : sum;
-      }
-    }
-  });
+  accumulate_numbers(*this, in, out[0], 0, wrapping<std::plus<>>);
+}
+
+void CumProd::evaluate(Tensors in, Tensors out) const {
+  accumulate_numbers(*this, in, out[0], 1, wrapping<std::multiplies<>>);
+}
+
+Type LogCumSumExp::infer(const Operands& in) const {
+  normalize_axis(axis, in[0].rank());
+  return floats(in, 0);
+}
+
+void LogCumSumExp::evaluate(Tensors in, Tensors out) const {
+  const Tensor sums(DType::f64, out[0].shape());
+  accumulate({}, converted(in[0], DType::f64), axis, sums, -HUGE_VAL,
+             [](double a, double b) { return std::max(a, b) + std::log1p(a == b ? 1 : std::exp(-std::abs(a - b))); });
+  copy_dense(converted(sums, out[0].dtype()), out[0]);
 }
 
 Type OneHot::infer(const Operands& in) const {

@@ -13,8 +13,7 @@ struct RangeOf {
 };
 
 /// Inputs: data, and the axis.
-struct CumSum {
-  static constexpr std::string_view name = "CumSum";
+struct Cumulative {
   int64_t exclusive = 0;
   int64_t reverse = 0;
 
@@ -22,6 +21,25 @@ struct CumSum {
     visit("exclusive", exclusive);
     visit("reverse", reverse);
   }
+  Type infer(const Operands& in) const;
+};
+
+struct CumSum : Cumulative {
+  static constexpr std::string_view name = "CumSum";
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+struct CumProd : Cumulative {
+  static constexpr std::string_view name = "CumProd";
+  void evaluate(Tensors in, Tensors out) const;
+};
+
+/// log(CumSum(exp(x))), without overflow.
+struct LogCumSumExp {
+  static constexpr std::string_view name = "LogCumSumExp";
+  int64_t axis = 0;
+
+  void fields(auto&& visit) { visit("axis", axis); }
   Type infer(const Operands& in) const;
   void evaluate(Tensors in, Tensors out) const;
 };

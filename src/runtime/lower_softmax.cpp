@@ -8,7 +8,7 @@ namespace qfuse::lowerings {
 bool softmax(Planner& planner, const Node& node) {
   const auto* plain = node.op.as<ops::Softmax>();
   const auto* logarithmic = node.op.as<ops::LogSoftmax>();
-  if (plain == nullptr && logarithmic == nullptr) return false;
+  if ((plain == nullptr && logarithmic == nullptr) || node.output()->type.dtype != DType::f32) return false;
   const AxisOrder order = planner.placed(node.input(0)).layout.order();
   const Operand input = planner.read(node.input(0), order, Spacing::dense);
   const int64_t axis = normalize_axis(plain ? plain->axis : logarithmic->axis, std::ssize(order));

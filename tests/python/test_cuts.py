@@ -13,19 +13,21 @@ def g():
     """Its output needs a second input, and an operator that is not supported."""
     g = Builder()
     hidden = g.Relu(g.conv(g.input(["batch", 3, 4, 4]), 3, 8, kernel=3, name="stem"), name="stem_relu")
-    g.Det(g.Add(hidden, g.input([4], name="offset"), name="shifted"), name="head")
+    g.StringSplit(g.Add(hidden, g.input([4], name="offset"), name="shifted"), name="head")
     return g
 
 
 @pytest.mark.parametrize("outputs", [["stem_relu_out"], ["stem_relu_out", "stem_out"], ["x", "stem_out"]], ids=str)
 def test_a_cut_drops_what_lies_behind_it(g, outputs):
-    with pytest.raises(qfuse.Error, match="not supported: Det"):
+    with pytest.raises(qfuse.Error, match="not supported: StringSplit"):
         qfuse.load(g.model("head_out"))
     model, feeds = qfuse.load(g.model("head_out"), outputs=outputs), g.feeds(batch=2)
     assert [port.name for port in model.inputs] == ["x"]
     actual = model.run(feeds["x"])
     assert list(actual) == outputs
-    assert_matches(actual, run_onnxruntime(g.model(*outputs), feeds))
+    headless = g.proto(*outputs)
+    del headless.graph.node[-1]
+    assert_matches(actual, run_onnxruntime(headless.SerializeToString(), feeds))
 
 
 def test_a_cut_keeps_what_a_branch_uses():

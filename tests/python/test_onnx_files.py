@@ -130,8 +130,8 @@ def claim_huge_weights(model):
     model.graph.initializer[0].dims[0] = 1 << 40
 
 
-def use_opset_6(model):
-    model.opset_import[0].version = 6
+def use_a_future_opset(model):
+    model.opset_import[0].version = 99
 
 
 def read_an_undefined_value(model):
@@ -151,7 +151,7 @@ def define_a_value_twice(model):
     [
         (use_unsupported_operators, "StringNormalizer, com.example.GlobalAveragePool"),
         (claim_huge_weights, "'constant0'.*the file holds 216"),
-        (use_opset_6, "opset 6"),
+        (use_a_future_opset, "opset 99"),
         (read_an_undefined_value, "'relu1'.*'nowhere' is never defined"),
         (make_a_cycle, "cycle"),
         (define_a_value_twice, "defined twice"),

@@ -1,7 +1,7 @@
 #include "formats/onnx/adapters.hpp"
 
+#include "formats/onnx/expansion.hpp"
 #include "ops/element_type.hpp"
-#include "ops/elementwise.hpp"
 #include "ops/registry.hpp"
 #include "ops/shape.hpp"
 
@@ -35,9 +35,8 @@ void list_to_input(NodeDraft& node, std::string_view attribute, size_t index) {
 
 /// The input has the data's element type.
 void float_to_input(NodeDraft& node, std::string_view attribute, size_t index) {
-  const Op cast = ops::Cast{ops::onnx_code(data_type(node).dtype)};
   if (const auto number = node.take<float>(attribute))
-    set_input(node, index, cast.evaluate(std::array{Tensor::scalar(*number)})[0]);
+    set_input(node, index, ops::converted(Tensor::scalar(*number), data_type(node).dtype));
 }
 
 void axes_to_input(NodeDraft& node) { list_to_input(node, "axes", 1); }
@@ -96,23 +95,6 @@ void softmax_over_one_axis(NodeDraft& node) {
   node.attributes.clear();
 }
 
-void batch_norm_for_inference(NodeDraft& node) {
-  // Before it had the attribute, asking for the running statistics meant training.
-  const bool has_statistics = std::ssize(node.outputs) - std::ranges::count(node.outputs, "") > 1;
-  require(node.take<int64_t>("training_mode").value_or(0) == 0 && !has_statistics, "training mode is not supported");
-  node.take<float>("momentum");
-  node.take<int64_t>("spatial");  // Where it matters, the parameters have shapes that the operator refuses.
-}
-
-void dropout_to_identity(NodeDraft& node) {
-  if (const Value* training = optional_input(node, 2))
-    require(training->constant && training->constant.to_vector<int64_t>() == Shape{0},
-            "training mode is not supported");
-  node.op_type = "Identity";
-  node.inputs.resize(1);
-  node.attributes.clear();
-}
-
 /// An optional that always holds its value is that value.
 void optional_to_identity(NodeDraft& node) {
   require(optional_input(node, 0) != nullptr, "an empty optional is not supported");
@@ -150,11 +132,6 @@ void parameters_for_each_channel(NodeDraft& node) {
   }
 }
 
-void require_depth_first(NodeDraft& node) {
-  const std::string mode = node.take<std::string>("mode").value_or("DCR");
-  require(mode == "DCR", "the mode '{}' is not supported", mode);
-}
-
 void upsample_to_resize(NodeDraft& node) {
   if (const auto scales = node.take<std::vector<float>>("scales")) set_input(node, 1, Tensor::vector(*scales));
   node.op_type = "Resize";
@@ -171,6 +148,31 @@ void require_float32(NodeDraft& node, std::string_view attribute) {
   require(code == 0 || ops::dtype_from_onnx(code) == DType::f32, "{} other than float32 is not supported", attribute);
 }
 
+void transform_axis_to_input(NodeDraft& node) {
+  set_input(node, 2, Tensor::scalar(node.take<int64_t>("axis").value_or(1)));
+}
+
+void rename_sampling_modes(NodeDraft& node) {
+  const std::string mode = node.take<std::string>("mode").value_or("bilinear");
+  node.attributes.push_back({"mode", mode.starts_with("bi") ? mode.substr(2) : mode});
+}
+
+/// Before NumPy's broadcasting, an attribute said at which axis of the first input the second one starts.
+void upgrade_to_opset_7(NodeDraft& node) {
+  node.take<Shape>("consumed_inputs");
+  node.take<int64_t>("is_test");
+  std::optional<int64_t> axis = node.take<int64_t>("broadcast") ? node.take<int64_t>("axis") : std::nullopt;
+  Value* second = optional_input(node, 1);
+  if (second && node.op_type == "PRelu" && second->type.rank() == 1 && data_type(node).rank() > 1) axis = 1;
+  if (!second || !axis) return;
+  const int64_t rank = data_type(node).rank();
+  Shape axes;
+  for (int64_t next = normalize_axis(*axis, rank) + second->type.rank(); next < rank; ++next)
+    axes.push_back(next - rank);
+  if (!axes.empty())
+    node.inputs[1] = add_helper(node, ops::Unsqueeze{}, {second, node.graph.add_constant(Tensor::vector(axes))});
+}
+
 struct Adapter {
   std::string_view op_type;
   /// It applies to older opsets than this.
@@ -182,11 +184,12 @@ constexpr int64_t always = newest_opset + 1;
 
 // All that apply run, in this order.
 constexpr auto adapters = std::to_array<Adapter>({
-    {"BatchNormalization", always, batch_norm_for_inference},
     {"Cast", always, drop_float8_options},
+    {"CastLike", always, drop_float8_options},
     {"Clip", 11, clip_bounds_to_inputs},
     {"DequantizeLinear", always, [](NodeDraft& node) { require_float32(node, "output_dtype"); }},
-    {"Dropout", always, dropout_to_identity},
+    {"DFT", 20, transform_axis_to_input},
+    {"GridSample", 20, rename_sampling_modes},
     {"GroupNormalization", 21, parameters_for_each_channel},
     {"LogSoftmax", 13, softmax_over_one_axis},
     {"Optional", always, optional_to_identity},
@@ -194,24 +197,28 @@ constexpr auto adapters = std::to_array<Adapter>({
     {"OptionalHasElement", always, presence_to_constant},
     {"Pad", 11, pads_to_inputs},
     {"QuantizeLinear", always, [](NodeDraft& node) { require_float32(node, "precision"); }},
+    {"Range", always, [](NodeDraft& node) { node.take<int64_t>("stash_type"); }},
     {"ReduceL1", 18, axes_to_input},
     {"ReduceL2", 18, axes_to_input},
+    {"ReduceLogSum", 18, axes_to_input},
+    {"ReduceLogSumExp", 18, axes_to_input},
     {"ReduceMax", 18, axes_to_input},
     {"ReduceMean", 18, axes_to_input},
     {"ReduceMin", 18, axes_to_input},
     {"ReduceProd", 18, axes_to_input},
     {"ReduceSum", 13, axes_to_input},
     {"ReduceSumSquare", 18, axes_to_input},
+    {"Reshape", 5, [](NodeDraft& node) { list_to_input(node, "shape", 1); }},
     {"Resize", 11, spell_out_resize},
     {"RoiAlign", 16, regions_start_at_whole_pixels},
     {"Scan", 9, [](NodeDraft&) { fail("its form with a batch axis, before opset 9, is not supported"); }},
     {"Scatter", always, [](NodeDraft& node) { node.op_type = "ScatterElements"; }},
     {"Slice", 10, slice_bounds_to_inputs},
     {"Softmax", 13, softmax_over_one_axis},
-    {"SpaceToDepth", always, require_depth_first},
     {"Split", 13, split_to_input},
     {"Split", 18, count_equal_parts},
     {"Squeeze", 13, axes_to_input},
+    {"Tile", 6, [](NodeDraft&) { fail("its form before opset 6 is not supported"); }},
     {"TopK", 10, k_to_input},
     {"Unsqueeze", 13, axes_to_input},
     {"Upsample", always, upsample_to_resize},
@@ -219,9 +226,17 @@ constexpr auto adapters = std::to_array<Adapter>({
 
 }  // namespace
 
-bool has_adapter(std::string_view op_type) { return std::ranges::count(adapters, op_type, &Adapter::op_type) > 0; }
+int64_t checked_opset(int64_t opset) {
+  require(opset >= 1 && opset <= newest_opset, "opset {} is not supported, only 1 to {}", opset, newest_opset);
+  return opset;
+}
+
+bool has_adapter(std::string_view op_type) {
+  return std::ranges::count(adapters, op_type, &Adapter::op_type) > 0 || find_expander(op_type) != nullptr;
+}
 
 void adapt(NodeDraft& node, int64_t opset) {
+  if (opset < 7) upgrade_to_opset_7(node);
   for (const Adapter& adapter : adapters)
     if (adapter.op_type == node.op_type && opset < adapter.until) adapter.adapt(node);
 }

@@ -8,8 +8,10 @@
 
 namespace qfuse::onnx {
 
-inline constexpr int64_t oldest_opset = 7;
 inline constexpr int64_t newest_opset = 29;
+
+/// Refuses an opset that we cannot read.
+int64_t checked_opset(int64_t opset);
 
 /// A node as its file spells it, on its way into `graph`.
 struct NodeDraft {
@@ -33,7 +35,7 @@ struct NodeDraft {
   }
 };
 
-/// An operator with an adapter is supported even if the IR lacks it.
+/// An operator with an adapter or an expansion is supported even if the IR lacks it.
 bool has_adapter(std::string_view op_type);
 
 /// Respells a node of another opset as the IR has it. That may add constants, and nodes that come before it.

@@ -2,15 +2,15 @@
 
 #include <unordered_map>
 
-#include "formats/onnx/adapters.hpp"
 #include "formats/onnx/dependencies.hpp"
+#include "formats/onnx/functions.hpp"
 #include "formats/onnx/known_sequences.hpp"
 #include "formats/onnx/subgraph_inputs.hpp"
 #include "formats/onnx/tensor_reader.hpp"
+#include "formats/onnx/translate.hpp"
 #include "formats/onnx/unique_names.hpp"
 #include "graph/copying.hpp"
 #include "ops/element_type.hpp"
-#include "ops/registry.hpp"
 
 namespace qfuse::onnx {
 namespace {
@@ -22,6 +22,7 @@ std::string_view size_name(const onnx_TensorShapeProto_Dimension* dimension) {
 }
 
 Tensor constant_of(NodeDraft& node) {
+  node.take<int64_t>(own_opset);
   require(node.attributes.size() == 1, "it must have one attribute, not {}", node.attributes.size());
   if (const auto tensor = node.take<Tensor>("value")) return *tensor;
   if (const auto number = node.take<float>("value_float")) return Tensor::scalar(*number);
@@ -64,15 +65,15 @@ class GraphReader {
       graph_.add_output(std::string(name), value, value->type.has_rank ? std::nullopt : declared_shape(proto_, name));
     }
     require(!graph_.outputs().empty(), "the graph has no outputs");
+    translator_.finish(graph_);
     return std::move(graph_);
   }
 
  private:
-  /// What a name stands for: a value, or an initializer that nothing has read yet, or an output that we do not make.
+  /// What a name stands for: a value, or an initializer that nothing has read yet.
   struct Definition {
     Value* value = nullptr;
     const onnx_TensorProto* initializer = nullptr;
-    const Node* maker = nullptr;
   };
 
   void define(std::string_view name, Definition definition) {
@@ -86,7 +87,6 @@ class GraphReader {
       return captures_[name];
     }
     Definition& definition = found->second;
-    if (definition.maker) fail("'{}' is an optional output of {}, which is not supported", name, *definition.maker);
     if (!definition.value)
       definition.value = graph_.add_constant(in_context([&] { return std::format("the initializer '{}'", name); },
                                                         [&] { return read_tensor(definition.initializer); }),
@@ -228,15 +228,11 @@ class GraphReader {
       if (!outputs.empty()) define_output(outputs[0], known);
       return;
     }
-    Op op = in_node([&] {
-      adapt(draft, opset_);
-      return ops::make_op(draft.op_type, draft.attributes);
-    });
-    Node& node = graph_.add_node(std::move(op), std::move(draft.inputs), name);
-    node.origins = {name};
+    const std::vector<Value*> values = translator_.translate(draft, opset_);
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i].empty()) continue;
-      i < node.outputs.size() ? define_output(outputs[i], node.outputs[i]) : define(outputs[i], {.maker = &node});
+      in_node([&] { require(i < values.size(), "it has {} outputs, not {}", values.size(), outputs.size()); });
+      define_output(outputs[i], values[i]);
     }
   }
 
@@ -256,6 +252,7 @@ class GraphReader {
   KnownSequences sequences_;
   Assumed assumed_ = Assumed::sizes;
   int loop_depth_ = 0;
+  Translator translator_;
 };
 
 }  // namespace

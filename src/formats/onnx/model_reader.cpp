@@ -4,6 +4,7 @@
 #include "formats/onnx/adapters.hpp"
 #include "formats/onnx/dependencies.hpp"
 #include "formats/onnx/external_data.hpp"
+#include "formats/onnx/functions.hpp"
 #include "formats/onnx/graph_reader.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "ops/registry.hpp"
@@ -32,11 +33,9 @@ bool is_default_domain(upb_StringView domain) { return domain.size == 0 || text(
 int64_t opset_of(const onnx_ModelProto* model) {
   for (const auto* import : items(onnx_ModelProto_opset_import, model)) {
     if (!is_default_domain(onnx_OperatorSetIdProto_domain(import))) continue;
-    const int64_t opset = onnx_OperatorSetIdProto_version(import);
-    require(opset >= oldest_opset && opset <= newest_opset, "opset {} is not supported, only {} to {}", opset,
-            oldest_opset, newest_opset);
-    return opset;
+    return checked_opset(onnx_OperatorSetIdProto_version(import));
   }
+  if (!items(onnx_ModelProto_functions, model).empty()) return ops::opset;  // They import their own.
   fail("the ONNX model declares no opset, so it may be truncated");
 }
 
@@ -73,6 +72,7 @@ Graph read_model(std::span<const std::byte> bytes, std::span<const std::string> 
   const upb::Arena arena;
   onnx_ModelProto* model = parse(bytes, arena.ptr());
   if (header) *header = header_of(model);
+  inline_functions(model, arena.ptr());
   attach_external_data(model, find_data);
   const onnx_GraphProto* proto = onnx_ModelProto_graph(model);
   const Selection part = select_part(proto, outputs);

@@ -4,6 +4,7 @@
 #include "formats/onnx/proto.hpp"
 #include "formats/onnx/unique_names.hpp"
 #include "ops/element_type.hpp"
+#include "ops/later_opsets.hpp"
 #include "ops/pool.hpp"
 #include "ops/registry.hpp"
 #include "ops/shape.hpp"
@@ -47,10 +48,10 @@ class ModelWriter {
     onnx_ModelProto_set_producer_version(model, keep(QFUSE_VERSION));
     onnx_OperatorSetIdProto* opset = made(onnx_ModelProto_add_opset_import(model, arena()));
     onnx_OperatorSetIdProto_set_domain(opset, keep(""));
-    onnx_OperatorSetIdProto_set_version(opset, ops::opset);
     for (const auto& [key, value] : graph.metadata)
       set_entry(onnx_ModelProto_add_metadata_props(model, arena()), key, value);
     write_main_graph(graph, made(onnx_ModelProto_mutable_graph(model, arena())));
+    onnx_OperatorSetIdProto_set_version(opset, opset_);
     constexpr int64_t room_for_nodes = 64 << 20;
     std::vector<Tensor> data;
     if (external_data || tensor_bytes_ > largest_model - room_for_nodes) data = move_out_weights(location);
@@ -158,6 +159,7 @@ class ModelWriter {
     };
     for (const Node& node : graph.nodes()) {
       require(ops::is_registered(node.op), "{} is not one of ONNX's operators, so it cannot be written", node);
+      opset_ = std::max(opset_, ops::opset_needed(node));
       const Op op = node.op.revealed();
       if (may_drop_a_window(op.as<ops::MaxPool>()) || may_drop_a_window(op.as<ops::AveragePool>()) ||
           may_drop_a_window(op.as<ops::LpPool>()))
@@ -262,6 +264,7 @@ class ModelWriter {
   UniqueNames node_names_;
   std::vector<std::pair<onnx_TensorProto*, Tensor>> tensors_;
   int64_t tensor_bytes_ = 0;
+  int64_t opset_ = ops::opset;
   bool declares_fixed_sizes_ = true;  // The inputs are written before anything can turn it off.
 };
 
