@@ -22,7 +22,6 @@ std::string_view size_name(const onnx_TensorShapeProto_Dimension* dimension) {
 }
 
 Tensor constant_of(NodeDraft& node) {
-  node.take<int64_t>(own_opset);
   require(node.attributes.size() == 1, "it must have one attribute, not {}", node.attributes.size());
   if (const auto tensor = node.take<Tensor>("value")) return *tensor;
   if (const auto number = node.take<float>("value_float")) return Tensor::scalar(*number);
@@ -195,7 +194,8 @@ class GraphReader {
     }
   }
 
-  void read_operands(const onnx_NodeProto* proto, NodeDraft& draft) {
+  /// Returns the opset that spells the node.
+  int64_t read_operands(const onnx_NodeProto* proto, NodeDraft& draft) {
     for (const upb_StringView input : items(onnx_NodeProto_input, proto))
       draft.inputs.push_back(input.size > 0 ? find(text(input)) : nullptr);
     while (!draft.inputs.empty() && !draft.inputs.back()) draft.inputs.pop_back();
@@ -205,7 +205,9 @@ class GraphReader {
       draft.attributes.push_back(
           {name, in_context([&] { return "the attribute " + name; }, [&] { return read_attribute(attribute); })});
     }
+    const int64_t opset = draft.take<int64_t>(own_opset).value_or(opset_);
     if (!subgraphs_of(proto).empty()) read_subgraphs(proto, draft);
+    return opset;
   }
 
   void read_node(const onnx_NodeProto* proto, size_t position) {
@@ -216,7 +218,7 @@ class GraphReader {
       return in_context([&] { return std::format("node '{}' ({})", name, op_type); }, work);
     };
     NodeDraft draft{graph_, name, op_type};
-    in_node([&] { read_operands(proto, draft); });
+    const int64_t opset = in_node([&] { return read_operands(proto, draft); });
     const std::vector<std::string_view>& outputs = draft.outputs;
     if (op_type == "Constant") {
       Value* constant = graph_.add_constant(in_node([&] { return constant_of(draft); }));
@@ -228,7 +230,7 @@ class GraphReader {
       if (!outputs.empty()) define_output(outputs[0], known);
       return;
     }
-    const std::vector<Value*> values = translator_.translate(draft, opset_);
+    const std::vector<Value*> values = translator_.translate(draft, opset);
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i].empty()) continue;
       in_node([&] { require(i < values.size(), "it has {} outputs, not {}", values.size(), outputs.size()); });

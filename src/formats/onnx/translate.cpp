@@ -1,7 +1,6 @@
 #include "formats/onnx/translate.hpp"
 
 #include "base/float16.hpp"
-#include "formats/onnx/functions.hpp"
 #include "ops/element_type.hpp"
 #include "ops/registry.hpp"
 
@@ -74,7 +73,7 @@ std::vector<Value*> Translator::translate(NodeDraft& node, int64_t opset) {
   const auto in_node = [&, op_type = node.op_type](const auto& work) {
     return in_context([&] { return std::format("node '{}' ({})", node.name, op_type); }, work);
   };
-  Expansion g(node, node.take<int64_t>(own_opset).value_or(opset));
+  Expansion g(node, opset);
   DType rounded = DType::f32;
   Terms outputs = in_node([&] {
     simplify_cast(node);
