@@ -46,10 +46,16 @@ std::optional<int64_t> Layout::row_stride(const AxisOrder& order) const {
   if (order.empty()) return 1;
   const int64_t width = shape[order.back()];
   if (size() == 0) return width;
-  const std::optional<Layout> rows = transposed(order).reshaped({size() / width, width});
-  if (!rows || (width > 1 && rows->strides[1] != 1)) return std::nullopt;
-  if (rows->shape[0] == 1) return width;
-  return rows->strides[0] >= width ? std::optional(rows->strides[0]) : std::nullopt;
+  if (width > 1 && strides[order.back()] != 1) return std::nullopt;
+  std::optional<int64_t> distance;
+  int64_t rows = 1;
+  for (const int64_t axis : order | std::views::reverse | std::views::drop(1)) {
+    if (shape[axis] == 1) continue;
+    if (!distance) distance = strides[axis];
+    if (*distance < width || strides[axis] != *distance * rows) return std::nullopt;
+    rows *= shape[axis];
+  }
+  return distance.value_or(width);
 }
 
 Layout Layout::transposed(std::span<const int64_t> permutation) const {

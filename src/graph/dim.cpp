@@ -148,6 +148,7 @@ Dim operator+(const Dim& a, const Dim& b) {
 }
 
 Dim operator*(const Dim& a, const Dim& b) {
+  if (a.is_constant() && b.is_constant()) return checked_multiply(a.constant_, b.constant_);
   if (a.terms_.size() * b.terms_.size() > max_formula_size) return Dim::unknown();
   Dim result = checked_multiply(a.constant_, b.constant_);
   for (const Dim::Term& y : b.terms_) result.add(checked_multiply(a.constant_, y.coefficient), y.factors);

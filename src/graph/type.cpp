@@ -3,8 +3,11 @@
 namespace qfuse {
 
 std::string to_string(const Type& type) {
-  return std::format("{}{}{}", type.is_sequence ? "sequence of " : "", type.dtype,
-                     type.has_rank ? bracketed(type.shape) : "[...]");
+  // Without std::format, which would take a tenth of the time to plan.
+  std::string text = type.is_sequence ? "sequence of " : "";
+  text.append(to_string(type.dtype)).append(type.has_rank ? "[" : "[...");
+  for (const Dim& size : type.shape) text.append(&size == type.shape.data() ? "" : ", ").append(to_string(size));
+  return text += ']';
 }
 
 Type either_type(const Type& a, const Type& b) {

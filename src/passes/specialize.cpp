@@ -1,6 +1,7 @@
 #include "graph/copying.hpp"
 #include "graph/folding.hpp"
 #include "ops/control.hpp"
+#include "ops/quantization.hpp"
 #include "ops/shape.hpp"
 #include "passes/regions.hpp"
 
@@ -12,6 +13,9 @@ struct Twin {
   Value* value = nullptr;
   Fact actual{};
 };
+
+/// No choice depends on them, and each new shape would pay for computing them.
+bool is_weights(const Node& node) { return node.op.is<ops::DequantizeLinear>() && node.output()->type.rank() > 1; }
 
 class Specializer {
  public:
@@ -66,7 +70,8 @@ class Specializer {
         return add_graph(holds ? *choice->then_branch : *choice->else_branch, std::span(operands).subspan(1));
       });
     }
-    std::vector<Fact> results = in_node([&] { return infer_and_fold(op, actual); });
+    std::vector<Fact> results =
+        in_node([&] { return is_weights(node) ? op.infer(actual) : infer_and_fold(op, actual); });
     if (node.op.is_deferred()) in_node([&] { fix_rank(op, inputs, actual); });
     const Node& added = add_node_like(graph(), node, std::move(op), std::move(inputs));
     require(!added.op.is_deferred(), "{}: its rank depends on sizes in a way that is not supported", node);

@@ -17,6 +17,7 @@ std::string arithmetic_of(DType dtype) {
 
 /// The file's nodes behind a value that no step computes: those folded at load, and those computed from the sizes.
 void Planner::add_folded_origins(const Value* value, Origins& origins) const {
+  if (value == nullptr || (value->origins.empty() && !(value->producer && is_constant(*value->producer)))) return;
   std::set<const Node*> seen;
   for (std::vector<const Value*> pending{value}; !pending.empty();) {
     const Value* next = pending.back();
@@ -89,9 +90,10 @@ void Planner::add_kernel(StepInfo info, kernels::Kernel kernel, const KernelOper
     std::byte* in(const Frame& frame) const { return buffer < 0 ? nullptr : frame.buffers[buffer] + offset; }
   };
   std::vector<Placed> touched;
+  touched.reserve(4);
   const auto address = [&](const std::optional<Operand>& operand) {
     if (!operand) return Address{};
-    touched.push_back(*operand);
+    touched.push_back({.buffer = operand->buffer, .layout = {}});
     return Address{operand->buffer, operand->byte_offset(), operand->row_stride};
   };
   Step step{std::move(info),

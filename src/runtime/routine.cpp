@@ -18,12 +18,11 @@ namespace {
 using ops::graphs_of;
 using ops::inner_inputs;
 
-Routine compile_inner(const Graph& graph, const Node& node, ProgramContext& context) {
+Graph fitted(const Graph& inner, const Node& node) {
   try {
-    Graph inner = with_inputs(graph, inner_inputs(node.op.revealed(), node.operands()));
-    return {std::move(inner), context};
+    return with_inputs(inner, inner_inputs(node.op.revealed(), node.operands()));
   } catch (const Error&) {
-    return {graph.clone(), context};  // A branch may well not fit inputs for which it is never taken.
+    return inner.clone();  // A branch may well not fit inputs for which it is never taken.
   }
 }
 
@@ -80,7 +79,7 @@ Routine::Routine(Graph graph, ProgramContext& context) : threads_(context.option
     }
     stage.node = part.node;
     stage.op = part.node->op.revealed();
-    for (const Graph* inner : graphs_of(*stage.op)) stage.inner.push_back(compile_inner(*inner, *part.node, context));
+    for (const Graph* inner : graphs_of(*stage.op)) stage.inner.emplace_back(fitted(*inner, *part.node), context);
     stage.info = describe(*part.node, !stage.inner.empty()  ? "control"
                                       : stage.op->is_view() ? "strided copy"
                                                             : "plain");

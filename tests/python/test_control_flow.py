@@ -1,5 +1,6 @@
 """If, Loop, Scan and sequences against ONNX Runtime, as they are read and as they are written again."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ from onnx import TensorProto
 
 import qfuse
 from onnx_builder import Builder, assert_matches, run_onnxruntime
+from qdq_builder import QdqBuilder
 
 
 @pytest.fixture
@@ -59,6 +61,27 @@ def ops_of(model, feeds):
     return [step.op for step in model.plan(feeds)]
 
 
+def test_the_command_line_shows_the_steps_inside(cli, tmp_path):
+    g = Builder()
+    x = g.input([1, 4, 5, 5])
+    y = choose(g, g.Greater(g.ReduceSum(x), 0.0), lambda b: b.conv(x, 4, 4), lambda b: b.Tanh(x))
+    source = g.model(g.Neg(g.NonZero(g.Relu(y), name="places"), name="negated"))
+    (tmp_path / "model.onnx").write_bytes(source)
+    feeds = g.feeds()
+    np.savez(tmp_path / "in.npz", **feeds)
+
+    def steps(*arguments):
+        return [
+            step["op"] for step in json.loads(cli(*arguments, "model.onnx", "--json", cwd=tmp_path).stdout)["steps"]
+        ]
+
+    assert {"if", "conv", "else", "tanh", "nonzero", "dynamic"} <= set(steps("inspect", "--plan"))
+    assert {"if", "conv", "else", "tanh", "neg"} & set(steps("bench", "--profile", "--runs=2")) == {"if", "conv", "neg"}
+    assert cli("run", "model.onnx", "in.npz", "-o", "out.npz", cwd=tmp_path).returncode == 0
+    with np.load(tmp_path / "out.npz") as outputs:
+        assert_matches(dict(outputs), run_onnxruntime(source, feeds))
+
+
 def test_the_branch_that_is_taken_is_fused_and_listed(check):
     g = Builder()
     x, flag = g.input([1, 4, "h", 5]), g.input([], np.bool_)
@@ -79,6 +102,17 @@ def test_a_condition_on_sizes_is_settled_by_the_plan(check):
     for feed in feeds:
         assert "if" not in ops_of(model, feed)
         assert any("conv-activation" in step.fusions for step in model.plan(feed))
+
+
+def test_int8_layers_stay_int8_across_regions_and_branches(check):
+    g = QdqBuilder(exact=True)
+    x = g.rounded(g.input(["n", 16, 5, 5]))
+    rows = g.Squeeze(g.NonZero(g.Relu(g.ReduceMax(x, [1, 2, 3], keepdims=0))), [0])
+    y = g.Add(g.int8_conv(g.rounded(g.Gather(x, rows)), 16, 16), g.ReduceMax(g.int8_conv(x, 16, 16), [0]))
+    y = choose(g, has_size(g, y, 0, 1), lambda b: b.Squeeze(y, [0]), lambda b: b.Identity(y))
+    feeds = [g.feeds(n=1), g.feeds(n=3)]
+    model = check(g.model(y), feeds)
+    assert [step.dtype for step in model.plan(feeds[1]) if step.macs] == ["int8", "int8"]
 
 
 def test_branches_of_different_ranks_on_a_condition_from_the_data(check):
