@@ -14,15 +14,25 @@ struct LayerSite {
   std::vector<WindowAxis> axes;
   Planner::KernelOperands operands;
 
-  LayerSite(Planner& planner, const Node& node, Spacing spacing)
+  LayerSite(Planner& planner, const Node& node, Spacing spacing) : LayerSite(planner, node) {
+    place(planner, node, spacing);
+  }
+
+  /// The operands are left to `place`.
+  LayerSite(Planner& planner, const Node& node)
       : layer(*node.op.as<ops::Layer>()), stored(node.input(1)->constant) {
     const Shape input = planner.shape(node.input(0));
     if (layer.conv) axes = layer.conv->window.axes(input, {stored.shape().begin() + 2, stored.shape().end()});
     // A line is an image of one row: oneDNN has only a reference kernel for some convolutions along one axis.
     if (axes.size() == 1) axes.insert(axes.begin(), WindowAxis{});
     batch = layer.conv ? input[0] : element_count(input) / input.back();
-    const AxisOrder order = axis_last(std::ssize(input), layer.channel_axis(std::ssize(input)));
-    operands.input = planner.read(node.input(0), order, spacing);
+  }
+
+  void place(Planner& planner, const Node& node, Spacing spacing, bool channels_first_input = false) {
+    const int64_t rank = node.input(0)->type.rank();
+    const AxisOrder order = axis_last(rank, layer.channel_axis(rank));
+    operands.input = channels_first_input ? planner.read(node.input(0), row_major(rank), Spacing::dense)
+                                          : planner.read(node.input(0), order, spacing);
     if (layer.epilogue.has_addend()) operands.addend = planner.read(node.inputs.back(), order, spacing);
     operands.output = planner.write(node.output(), order, spacing);
   }

@@ -1,68 +1,113 @@
-#include "kernels/onednn/float_layer.hpp"
+#include "base/float16.hpp"
+#include "kernels/float_layer.hpp"
+#include "kernels/float_product.hpp"
+#include "kernels/onednn/bf16_layer.hpp"
 #include "ops/matmul.hpp"
 #include "passes/meanings.hpp"
 #include "runtime/layer_site.hpp"
+#include "runtime/matrix_stacks.hpp"
 
 namespace qfuse::lowerings {
 namespace {
 
-using kernels::is_reference;
+using kernels::FloatForm;
+using kernels::FloatKernel;
 
-/// The weights of the same convolution with each `merged` groups as one, with zeros between a group and the others.
-Tensor merge_groups(const Tensor& weights, int64_t groups, int64_t merged) {
-  if (merged == 1) return weights;
-  Shape shape = weights.shape();
-  shape[1] *= merged;
-  const Tensor wider = Tensor::zeros(DType::f32, shape);
-  const int64_t depth = weights.size() / shape[0];
-  for (int64_t filter = 0; filter < shape[0]; ++filter) {
-    const int64_t group = filter / (shape[0] / groups);
-    std::ranges::copy(weights.elements<float>().subspan(filter * depth, depth),
-                      wider.elements<float>().begin() + (filter * merged + group % merged) * depth);
-  }
-  return wider;
-}
-
-/// The fewest groups that together fill a vector, or all of them.
-int64_t groups_to_merge(int64_t groups) {
-  int64_t merged = std::min<int64_t>(groups, 8);
-  while (groups % merged != 0) ++merged;
-  return merged;
-}
-
-/// A sum of no products.
-kernels::FloatKernel zeros(int64_t bytes) {
-  return {"copy", 0, [=](const kernels::Buffers& buffers) { std::fill_n(buffers.output.data, bytes, std::byte{}); }};
-}
-
-void add_float_kernel(Planner& planner, const Node& node, kernels::FloatKernel kernel,
-                      Planner::KernelOperands operands) {
+void add_float_kernel(Planner& planner, const Node& node, FloatKernel kernel, Planner::KernelOperands operands) {
   if (kernel.scratch_bytes > 0) operands.scratch = planner.scratch(kernel.scratch_bytes);
   StepInfo info = planner.describe(node, ops::main_operator(node.op), kernel.name);
   info.dtype = arithmetic_of(node.input(0)->type.dtype);
-  planner.add_kernel(info, std::move(kernel.run), operands);
+  if (kernel.name.starts_with("winograd")) info.fusions.emplace_back("winograd");
+  planner.add_kernel(std::move(info), std::move(kernel.run), operands);
+}
+
+/// Where oneDNN has no bf16 kernel. Products of bf16 numbers are exact in float.
+FloatKernel reading_bf16(FloatKernel kernel, const Operand& input, int threads) {
+  kernel.name += " (bf16 as f32)";
+  return widening(std::move(kernel), &kernels::Buffers::input, input.layout.size(), threads);
+}
+
+struct FloatSite : LayerSite {
+  kernels::Geometry geometry = geometry_of(batch, axes);
+  kernels::FilterShape shape{stored.shape()[layer.output_axis], stored.shape()[1 - layer.output_axis], groups(),
+                             geometry};
+
+  using LayerSite::LayerSite;
+
+  /// `values()` gives the weights, if they have to be packed.
+  FloatKernel plan(Planner& planner, const Node& node, FloatForm form, const auto& values, const Epilogue& epilogue,
+                   int64_t input_stride) const {
+    const auto pack = [&] {
+      const Tensor given = values();
+      return pack_float_layer({shape, given.elements<float>(), epilogue}, form, active_isa(), planner.weights().heap);
+    };
+    const kernels::FloatLayer& packed = planner.weights().of(node, pack, static_cast<int64_t>(form));
+    return {packed.kernel_name(), 0, packed.plan(geometry, input_stride, planner.threads())};
+  }
+};
+
+FloatKernel plan_f32(Planner& planner, const Node& node, FloatSite& site) {
+  const FloatForm form = choose_float_form(site.shape, site.geometry, active_isa(), planner.allows("winograd"));
+  const Value* input = node.input(0);
+  const int64_t rank = input->type.rank();
+  const bool planar = site.layer.conv && reads_planes(site.shape, site.geometry, form) &&
+                      !planner.lies_in(input, channels_last(rank), Spacing::rows) &&
+                      planner.lies_in(input, row_major(rank), Spacing::dense);
+  site.place(planner, node, Spacing::rows, planar);
+  return site.plan(
+      planner, node, form, [&] { return site.weights(); }, site.layer.epilogue,
+      planar ? kernels::FloatLayer::planes : site.operands.input.row_stride);
+}
+
+FloatKernel plan_bf16(Planner& planner, const Node& node, FloatSite& site) {
+  site.place(planner, node, Spacing::dense);
+  Epilogue epilogue = site.layer.epilogue;
+  kernels::Bf16Layer& rounded = planner.weights().of(node, [&] {
+    return std::make_unique<kernels::Bf16Layer>(
+        widened(narrowed(scale_channels(site.weights(), 0, epilogue.scale), DType::bf16)), site.groups(), epilogue);
+  });
+  if (std::optional<FloatKernel> kernel = rounded.plan(site.batch, site.axes, planner.threads())) return *kernel;
+  epilogue.scale = {};
+  const FloatForm form = choose_float_form(site.shape, site.geometry, active_isa(), false);
+  return reading_bf16(site.plan(
+                          planner, node, form, [&] { return rounded.weights(); }, epilogue, site.shape.inputs()),
+                      site.operands.input, planner.threads());
+}
+
+/// Gives two stacks the same leading axes. A vector counts as a matrix.
+std::pair<Layout, Layout> paired(Layout a, Layout b) {
+  if (a.rank() == 1) a = a.reshaped({1, a.shape[0]}).value();
+  if (b.rank() == 1) b = b.reshaped({b.shape[0], 1}).value();
+  return pair_stacks(a, b, [](const Layout&) { return true; });
+}
+
+FloatKernel plan_product(const Planner& planner, const Planner::KernelOperands& operands, const Layout& b) {
+  const auto [left, right] = paired(operands.input.layout, b);
+  return {std::format("product:{}", active_isa()), 0,
+          kernels::plan_float_product(left, right, active_isa(), planner.threads())};
+}
+
+FloatKernel plan_bf16_product(const Planner& planner, const Planner::KernelOperands& operands, const Layout& b) {
+  const Shape& output = operands.output.layout.shape;
+  const auto ranked = [&](Shape shape) {
+    shape.insert(shape.begin(), output.size() - shape.size(), 1);
+    return shape;
+  };
+  const DType result = operands.output.dtype;
+  const int threads = planner.threads();
+  if (auto kernel = kernels::plan_bf16_product(ranked(operands.input.layout.shape), ranked(b.shape), output, result, threads))
+    return *kernel;
+  FloatKernel kernel = reading_bf16(plan_product(planner, operands, b), operands.input, threads);
+  kernel = widening(std::move(kernel), &kernels::Buffers::addend, b.size(), threads);
+  return followed_by(std::move(kernel), {.dtype = result}, 1, element_count(output), threads);
 }
 
 }  // namespace
 
 bool float_layer(Planner& planner, const Node& node) {
   if (!is_layer_of(node, DType::f32)) return false;
-  const LayerSite site(planner, node, Spacing::dense);
-  const Epilogue& epilogue = site.layer.epilogue;
-  const auto plan_with = [&](int64_t merged) {
-    const auto pack = [&] {
-      return std::make_unique<kernels::FloatLayer>(
-          merge_groups(scale_channels(site.weights(), 0, epilogue.scale), site.groups(), merged),
-          Tensor::vector(epilogue.bias), site.groups() / merged, epilogue, node.input(0)->type.dtype);
-    };
-    return planner.weights().of(node, pack, merged).plan(site.batch, site.axes, planner.threads());
-  };
-  kernels::FloatKernel kernel = plan_with(1);
-  // oneDNN's depthwise kernels refuse some windows, and its reference is far slower than multiplying by a few zeros.
-  if (is_reference(kernel.name) && site.groups() > 1) {
-    kernels::FloatKernel merged = plan_with(groups_to_merge(site.groups()));
-    if (!is_reference(merged.name)) kernel = std::move(merged);
-  }
+  FloatSite site(planner, node);
+  FloatKernel kernel = (node.input(0)->type.dtype == DType::bf16 ? plan_bf16 : plan_f32)(planner, node, site);
   add_float_kernel(planner, node, std::move(kernel), site.operands);
   return true;
 }
@@ -70,22 +115,14 @@ bool float_layer(Planner& planner, const Node& node) {
 bool float_matmul(Planner& planner, const Node& node) {
   const bool is_float = node.op.is<ops::MatMul>() && node.output()->type.dtype == DType::f32;
   if (!is_float && !node.op.is<ops::Bf16Product>()) return false;
-  Shape a = planner.shape(node.input(0));
-  Shape b = planner.shape(node.input(1));
-  const Shape output = planner.shape(node.output());
-  if (a.size() < 2 || b.size() < 2) return false;
-  const auto dense = [&](const Value* value) {
-    return planner.read(value, row_major(value->type.rank()), Spacing::dense);
+  const auto read = [&](const Value* value) {
+    return is_float ? Operand{planner.placed(value)} : planner.read(value, row_major(value->type.rank()), Spacing::dense);
   };
-  Planner::KernelOperands operands{.input = dense(node.input(0)), .addend = dense(node.input(1))};
-  operands.output = planner.write(node.output(), row_major(std::ssize(output)), Spacing::dense);
-  for (Shape* shape : {&a, &b}) shape->insert(shape->begin(), output.size() - shape->size(), 1);
-  const DType result = operands.output.dtype;
-  add_float_kernel(planner, node,
-                   a.back() == 0
-                       ? zeros(element_count(output) * size_of(result))
-                       : kernels::plan_float_matmul(a, b, output, planner.threads(), operands.input.dtype, result),
-                   operands);
+  const Operand a = read(node.input(0));
+  const Operand b = read(node.input(1));
+  const Planner::KernelOperands operands{
+      a, planner.write(node.output(), row_major(node.output()->type.rank()), Spacing::dense), b};
+  add_float_kernel(planner, node, (is_float ? plan_product : plan_bf16_product)(planner, operands, b.layout), operands);
   return true;
 }
 

@@ -1,6 +1,7 @@
 #include "kernels/int8_product.hpp"
 #include "ops/quantized.hpp"
 #include "runtime/lowering.hpp"
+#include "runtime/matrix_stacks.hpp"
 #include "runtime/placed_meaning.hpp"
 
 namespace qfuse::lowerings {
@@ -17,25 +18,6 @@ Placed read_matrices(Planner& planner, const Value* value, int64_t new_axis) {
   return matrices;
 }
 
-/// Gives two stacks the same leading axes.
-std::pair<Layout, Layout> paired(const Layout& a, const Layout& b) {
-  const Shape right(b.shape.end() - 2, b.shape.end());
-  // A matrix that serves the whole stack is packed once.
-  if (b.size() > 0 && b.size() == element_count(right)) {
-    const std::optional<Layout> rows = a.reshaped({a.size() / right[0], right[0]});
-    if (rows && kernels::suits_product(*rows)) return {*rows, b.reshaped(right).value()};
-  }
-  Shape stack(std::max(a.rank(), b.rank()) - 2, 1);
-  for (const Layout* side : {&a, &b})
-    std::transform(side->shape.rbegin() + 2, side->shape.rend(), stack.rbegin(), stack.rbegin(), std::ranges::max);
-  const auto stacked = [&](const Layout& side) {
-    Shape shape = stack;
-    shape.insert(shape.end(), side.shape.end() - 2, side.shape.end());
-    return side.broadcast_to(shape);
-  };
-  return {stacked(a), stacked(b)};
-}
-
 }  // namespace
 
 bool int8_product(Planner& planner, const Node& node) {
@@ -46,7 +28,7 @@ bool int8_product(Planner& planner, const Node& node) {
   const PlacedMeaning a_meaning(planner, node, 1);
   const PlacedMeaning b_meaning(planner, node, 4);
   const Placed output = planner.write(node.output(), row_major(node.output()->type.rank()), Spacing::dense);
-  const auto [left, right] = paired(a.layout, b.layout);
+  const auto [left, right] = pair_stacks(a.layout, b.layout, kernels::suits_product);
 
   StepInfo info = planner.describe(node, node.op.name(), std::format("product:{}", active_isa()));
   info.dtype = "int8";

@@ -62,7 +62,7 @@ def test_any_window(attributes, group):
 @pytest.mark.parametrize(
     ("image", "window", "dilations"), [([7, 3], [7, 5], [1, 2]), ([4, 6, 7], [3, 3, 3], [1, 1, 2])]
 )
-def test_depthwise_windows_that_onednn_has_no_kernel_for(image, window, dilations, channels):
+def test_dilated_depthwise_windows(image, window, dilations, channels):
     g = Builder()
     x = g.input([2, channels, *image])
     pads = [size // 2 * dilation for size, dilation in zip(window, dilations, strict=True)]

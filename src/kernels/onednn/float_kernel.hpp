@@ -7,16 +7,13 @@
 
 namespace qfuse::kernels {
 
-/// One of oneDNN's primitives, ready for one shape. Its tensors are dense, so it ignores the buffers' strides.
+/// A kernel that is ready for one shape. oneDNN's, and those that the functions below make, take only dense tensors.
 struct FloatKernel {
   std::string name;
   /// What it needs at `Buffers::scratch`.
   int64_t scratch_bytes = 0;
   Kernel run;
 };
-
-/// Whether a kernel of this name is one of oneDNN's scalar references.
-inline bool is_reference(std::string_view name) { return name.find("ref") != std::string_view::npos; }
 
 /// The same kernel for an operand of `count` bf16 elements, where it took floats.
 FloatKernel widening(FloatKernel kernel, Rows<const std::byte> Buffers::* operand, int64_t count, int threads);

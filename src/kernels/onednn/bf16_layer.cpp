@@ -1,8 +1,7 @@
-#include "kernels/onednn/float_layer.hpp"
+#include "kernels/onednn/bf16_layer.hpp"
 
 #include <array>
 
-#include "base/float16.hpp"
 #include "base/memory.hpp"
 #include "base/thread_pool.hpp"
 #include "kernels/onednn/context.hpp"
@@ -13,6 +12,7 @@ namespace {
 
 using Description = dnnl::memory::desc;
 constexpr int64_t macs_per_thread = 50'000;
+constexpr bool may_fail = true;
 
 dnnl::memory::data_type onednn_type(DType dtype) {
   return dtype == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
@@ -20,10 +20,6 @@ dnnl::memory::data_type onednn_type(DType dtype) {
 
 Description describe(const Layout& layout, DType dtype = DType::f32) {
   return {layout.shape, onednn_type(dtype), layout.strides};
-}
-
-Description any_layout(const Shape& shape, DType dtype) {
-  return {shape, onednn_type(dtype), dnnl::memory::format_tag::any};
 }
 
 /// Images, or the rows of a matrix.
@@ -57,12 +53,8 @@ FloatKernel make_kernel(const dnnl::primitive_desc& chosen, const Second& second
           }};
 }
 
-bool is_fast(const dnnl::primitive_desc& chosen) { return chosen && !is_reference(chosen.impl_info_str()); }
-
-/// For a CPU on which oneDNN has no fast bf16 kernel. Products of bf16 numbers are exact in float.
-FloatKernel reading_bf16(FloatKernel kernel, int64_t inputs, int threads) {
-  kernel.name += " (bf16 as f32)";
-  return widening(std::move(kernel), &Buffers::input, inputs, threads);
+bool is_fast(const dnnl::primitive_desc& chosen) {
+  return chosen && std::string_view(chosen.impl_info_str()).find("ref") == std::string_view::npos;
 }
 
 /// What is left of an epilogue behind its first stages.
@@ -84,21 +76,17 @@ auto with_our_errors(const Work& work) {
 
 }  // namespace
 
-struct FloatLayer::Packed {
+struct Bf16Layer::Packed {
   std::shared_ptr<std::byte> bytes;
   dnnl::memory memory;
 };
 
-FloatLayer::FloatLayer(Tensor weights, Tensor bias, int64_t groups, Epilogue epilogue, DType data)
-    : weights_(data == DType::bf16 ? widened(narrowed(weights, data)) : std::move(weights)),
-      bias_(std::move(bias)),
-      groups_(groups),
-      epilogue_(std::move(epilogue)),
-      data_(data) {}
+Bf16Layer::Bf16Layer(Tensor weights, int64_t groups, Epilogue epilogue)
+    : weights_(std::move(weights)), groups_(groups), epilogue_(std::move(epilogue)) {}
 
-FloatLayer::~FloatLayer() = default;
+Bf16Layer::~Bf16Layer() = default;
 
-FloatKernel FloatLayer::plan(int64_t batch, std::span<const WindowAxis> axes, int thread_limit) {
+std::optional<FloatKernel> Bf16Layer::plan(int64_t batch, std::span<const WindowAxis> axes, int thread_limit) {
   const int64_t outputs = weights_.shape()[0];
   Shape input{batch, weights_.shape()[1] * groups_};
   Shape output{batch, outputs};
@@ -121,66 +109,54 @@ FloatKernel FloatLayer::plan(int64_t batch, std::span<const WindowAxis> axes, in
   }
   const int threads = threads_for(element_count(output) / outputs * weights_.size(), macs_per_thread, thread_limit);
 
-  return with_our_errors([&] {
+  return with_our_errors([&]() -> std::optional<FloatKernel> {
     dnnl::stream& stream = onednn_stream(threads);
     const Description bias = describe(Layout::dense(axes.empty() ? Shape{1, outputs} : Shape{outputs}));
     const Description addend = with_channels_last(output, epilogue_.float_addend);
-    const auto primitive_for = [&](DType data, const PostOps& post) -> dnnl::primitive_desc {
-      const bool finishes = post.stages == epilogue_.stages.size() && data == data_;
-      const Description from = with_channels_last(input, data);
-      const Description to = with_channels_last(output, finishes ? epilogue_.dtype : DType::f32);
-      const bool may_fail = data == DType::bf16;
-      if (axes.empty())
-        return dnnl::matmul::primitive_desc(onednn_engine(), from, any_layout(weights.shape, data), bias, to,
-                                            post.attributes, may_fail);
-      return dnnl::convolution_forward::primitive_desc(
-          onednn_engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct, from,
-          any_layout(weights.shape, data), bias, to, strides, gaps, pads_begin, pads_end, post.attributes, may_fail);
-    };
-    PostOps post(epilogue_.stages, addend);
-    dnnl::primitive_desc chosen = primitive_for(data_, post);
-    const bool widens = data_ == DType::bf16 && !is_fast(chosen);
-    if (widens) {
-      // Our epilogue reads a bf16 addend on any CPU.
-      post = PostOps({epilogue_.stages.begin(), std::ranges::find_if(epilogue_.stages, &Stage::takes_addend)}, addend);
-      chosen = primitive_for(DType::f32, post);
-    }
+    const PostOps post(epilogue_.stages, addend);
+    const bool finishes = post.stages == epilogue_.stages.size();
+    const Description from = with_channels_last(input, DType::bf16);
+    const Description factors(weights.shape, onednn_type(DType::bf16), dnnl::memory::format_tag::any);
+    const Description to = with_channels_last(output, finishes ? epilogue_.dtype : DType::f32);
+    dnnl::primitive_desc chosen;
+    if (axes.empty())
+      chosen = dnnl::matmul::primitive_desc(onednn_engine(), from, factors, bias, to, post.attributes, may_fail);
+    else
+      chosen = dnnl::convolution_forward::primitive_desc(
+          onednn_engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct, from, factors, bias,
+          to, strides, gaps, pads_begin, pads_end, post.attributes, may_fail);
+    if (!is_fast(chosen)) return std::nullopt;
 
     const Description wanted = chosen.weights_desc();
     auto packed = std::ranges::find(packed_, wanted, [](const Packed& other) { return other.memory.get_desc(); });
     if (packed == packed_.end()) {
       const std::shared_ptr<std::byte> bytes = allocate_pages(static_cast<int64_t>(wanted.get_size()));
-      dnnl::memory from = wrap(describe(weights), weights_.data());
-      dnnl::memory to = wrap(wanted, bytes.get());
-      dnnl::reorder(from, to).execute(stream, from, to);
-      packed = packed_.insert(packed, {bytes, to});
+      dnnl::memory given = wrap(describe(weights), weights_.data());
+      dnnl::memory copy = wrap(wanted, bytes.get());
+      dnnl::reorder(given, copy).execute(stream, given, copy);
+      packed = packed_.insert(packed, {bytes, copy});
     }
     std::unordered_map<int, dnnl::memory> constants{{DNNL_ARG_WEIGHTS, packed->memory},
-                                                    {DNNL_ARG_BIAS, wrap(bias, bias_.data())}};
+                                                    {DNNL_ARG_BIAS, wrap(bias, epilogue_.bias.data())}};
     if (post.slopes) constants[*post.slopes] = wrap(describe(Layout::dense({outputs})), epilogue_.slopes.data());
     FloatKernel kernel = make_kernel(chosen, {post.addend, addend}, std::move(constants), threads);
-    if (widens) kernel = reading_bf16(std::move(kernel), element_count(input), threads);
-    if (!widens && post.stages == epilogue_.stages.size()) return kernel;
+    if (finishes) return kernel;
     return followed_by(std::move(kernel), rest_of(epilogue_, post), element_count(output) / outputs, outputs, threads);
   });
 }
 
-FloatKernel plan_float_matmul(const Shape& a, const Shape& b, const Shape& output, int thread_limit, DType data,
-                              DType result) {
+std::optional<FloatKernel> plan_bf16_product(const Shape& a, const Shape& b, const Shape& output, DType result,
+                                             int thread_limit) {
+  if (a.back() == 0) return std::nullopt;
   const int threads = threads_for(element_count(output) * a.back(), macs_per_thread, thread_limit);
-  const std::optional<FloatKernel> direct = with_our_errors([&]() -> std::optional<FloatKernel> {
+  return with_our_errors([&]() -> std::optional<FloatKernel> {
     onednn_stream(threads);
-    const bool may_fail = data == DType::bf16;
-    const dnnl::matmul::primitive_desc chosen(onednn_engine(), describe(Layout::dense(a), data),
-                                              describe(Layout::dense(b), data), describe(Layout::dense(output), result),
-                                              PostOps({}, {}).attributes, may_fail);
-    if (may_fail && !is_fast(chosen)) return std::nullopt;
+    const dnnl::matmul::primitive_desc chosen(
+        onednn_engine(), describe(Layout::dense(a), DType::bf16), describe(Layout::dense(b), DType::bf16),
+        describe(Layout::dense(output), result), PostOps({}, {}).attributes, may_fail);
+    if (!is_fast(chosen)) return std::nullopt;
     return make_kernel(chosen, {DNNL_ARG_WEIGHTS, chosen.weights_desc()}, {}, threads);
   });
-  if (direct) return *direct;
-  FloatKernel kernel = reading_bf16(plan_float_matmul(a, b, output, thread_limit), element_count(a), threads);
-  kernel = widening(std::move(kernel), &Buffers::addend, element_count(b), threads);
-  return followed_by(std::move(kernel), {.dtype = result}, 1, element_count(output), threads);
 }
 
 }  // namespace qfuse::kernels

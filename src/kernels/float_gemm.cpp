@@ -1,0 +1,118 @@
+#include "kernels/float_gemm.hpp"
+
+#include "kernels/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/float_gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/float_sink-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace qfuse::kernels::HWY_NAMESPACE {
+namespace {
+
+/// What the vector registers hold, and eight at most, since each row has a pointer too.
+constexpr int tile_rows(int vectors) {
+  return (lanes == 16 ? std::array{8, 8, 8, 6} : std::array{8, 6, 4, 2})[vectors - 1];
+}
+
+template <int vectors, bool along_depth>
+class Panel {
+ public:
+  static HWY_NOINLINE void multiply(const FloatProduct& product) {
+    constexpr int rows = tile_rows(vectors);
+    Panel panel(product);
+    panel.multiply_tiles<rows>(0, (product.row_count + rows - 1) / rows);
+  }
+
+ private:
+  HWY_INLINE explicit Panel(const FloatProduct& product)
+      : product_(product), ahead_(reinterpret_cast<const char*>(product.ahead ? product.ahead : product.weights.data)) {
+    constexpr int64_t tile_bytes = vectors * lanes * 4 * tile_rows(vectors);
+    if (product.ahead) ahead_step_ = std::min(cache_line, tile_bytes / product.row_count + 1);
+  }
+
+  /// Tiles differ by at most one row, because a last tile of few rows would be slow.
+  template <int rows>
+  HWY_INLINE void multiply_tiles(int64_t row, int64_t tiles) {
+    for (int64_t full = product_.row_count - row - tiles * (rows - 1); full > 0; --full, --tiles, row += rows)
+      multiply_tile<rows>(row);
+    if constexpr (rows > 1)
+      if (tiles > 0) multiply_tiles<rows - 1>(row, tiles);
+  }
+
+  template <int rows>
+  HWY_INLINE void multiply_tile(int64_t row) {
+    F32 sums[rows][vectors];
+    const uint8_t* windows[rows];
+    const float* start = product_.start.data + row * product_.start.stride;
+    unrolled<rows>([&](int r) QFUSE_INLINE {
+      windows[r] = product_.rows[row + r] + product_.shift;
+      unrolled<vectors>([&](int v) QFUSE_INLINE { sums[r][v] = hn::LoadU(f32, start + v * lanes); });
+      start += product_.start.stride;
+    });
+    const int32_t* offset = product_.offsets.data();
+    const int32_t* const end = offset + product_.offsets.size();
+    const float* weights = product_.weights.data;
+    const int64_t weight_step = product_.weights.stride;
+    HWY_UNROLL(1) do {
+      // Eight rows leave neither a register nor a load to spare.
+      if constexpr (rows < 8) {
+        __builtin_prefetch(ahead_, 0, 2);
+        ahead_ += ahead_step_;
+      }
+      F32 w[vectors];
+      unrolled<vectors>([&](int v) QFUSE_INLINE { w[v] = hn::LoadU(f32, weights + v * lanes); });
+      unrolled<rows>([&](int r) QFUSE_INLINE {
+        const auto* element = reinterpret_cast<const float*>(windows[r] + *offset);
+        const F32 x = along_depth ? hn::LoadU(f32, element) : hn::Set(f32, *element);
+        unrolled<vectors>([&](int v) QFUSE_INLINE { sums[r][v] = hn::MulAdd(x, w[v], sums[r][v]); });
+      });
+      weights += weight_step;
+    }
+    while (++offset != end);
+
+    const FloatSink& sink = product_.sink;
+    if constexpr (along_depth)
+      unrolled<rows * vectors>([&](int i) QFUSE_INLINE {
+        sink.output.data[(row + i / vectors) * sink.output.stride + i % vectors] =
+            hn::ReduceSum(f32, sums[i / vectors][i % vectors]);
+      });
+    else
+      drain(sink, sums, row, 0);
+  }
+
+  const FloatProduct& product_;
+  const char* ahead_;
+  int64_t ahead_step_ = 0;
+};
+
+FloatGemm describe_float_gemm() {
+  return {lanes,
+          lanes == 16 ? 4 : 2,
+          {Panel<1, false>::multiply, Panel<2, false>::multiply, Panel<3, false>::multiply, Panel<4, false>::multiply},
+          {Panel<1, true>::multiply, Panel<2, true>::multiply, Panel<3, true>::multiply}};
+}
+
+}  // namespace
+}  // namespace qfuse::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace qfuse::kernels {
+
+std::vector<Range> FloatGemm::panels_of(int64_t channels, bool few_rows) const {
+  const int64_t vectors = ceil_div(channels, lanes);
+  // A vector that is left over joins a pair, because alone it would wait for its loads.
+  const int64_t count =
+      few_rows || best_vectors == 4 ? ceil_div(vectors, 4) : std::max(vectors / 2, std::min<int64_t>(vectors, 1));
+  std::vector<Range> panels(count);
+  for (int64_t index = 0; index < count; ++index) panels[index] = split_evenly(channels, count, index, lanes);
+  return panels;
+}
+
+FloatGemm float_gemm(Isa isa) { return QFUSE_FOR_ISA(isa, describe_float_gemm)(); }
+
+}  // namespace qfuse::kernels
+#endif

@@ -1,0 +1,291 @@
+#include "kernels/float_winograd.hpp"
+
+#include "base/thread_pool.hpp"
+#include "kernels/targets.hpp"
+#include "kernels/tune.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/float_winograd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/float_sink-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace qfuse::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t macs_per_thread = 50'000;
+/// The floats of a core's second cache that a block's transformed inputs may take.
+#define cache_budget TUNE(WCB, 48 << 10)
+constexpr int64_t max_block = 64;
+
+HWY_INLINE F32 plus(F32 x, float factor, F32 y) { return hn::MulAdd(hn::Set(f32, factor), y, x); }
+
+/// The transforms along one axis, for `side` outputs.
+template <int side>
+struct Transform;
+
+/// At the points 0, ±1 and infinity.
+template <>
+struct Transform<2> {
+  static constexpr float filter[4][3] = {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}};
+
+  static HWY_INLINE std::array<F32, 4> input(const std::array<F32, 4>& d) {
+    return {hn::Sub(d[0], d[2]), hn::Add(d[1], d[2]), hn::Sub(d[2], d[1]), hn::Sub(d[3], d[1])};
+  }
+  static HWY_INLINE std::array<F32, 2> output(const std::array<F32, 4>& m) {
+    return {hn::Add(m[0], hn::Add(m[1], m[2])), hn::Add(m[3], hn::Sub(m[1], m[2]))};
+  }
+};
+
+/// At 0, ±a, ±b and infinity. These round several times less than the textbook's 1 and 2.
+template <>
+struct Transform<4> {
+  static constexpr float a = 0.625;
+  static constexpr float b = 1.5;
+  static constexpr float aa = a * a;
+  static constexpr float bb = b * b;
+  static constexpr float at_a = 2 * aa * (aa - bb);
+  static constexpr float at_b = 2 * bb * (bb - aa);
+  static constexpr float filter[6][3] = {{1 / (aa * bb), 0, 0},           {1 / at_a, a / at_a, aa / at_a},
+                                         {1 / at_a, -a / at_a, aa / at_a}, {1 / at_b, b / at_b, bb / at_b},
+                                         {1 / at_b, -b / at_b, bb / at_b}, {0, 0, 1}};
+
+  static HWY_INLINE std::array<F32, 6> input(const std::array<F32, 6>& d) {
+    const F32 even_a = plus(d[4], -bb, d[2]);
+    const F32 odd_a = plus(d[3], -bb, d[1]);
+    const F32 even_b = plus(d[4], -aa, d[2]);
+    const F32 odd_b = plus(d[3], -aa, d[1]);
+    return {plus(even_a, -aa, plus(d[2], -bb, d[0])),
+            plus(even_a, a, odd_a),
+            hn::NegMulAdd(hn::Set(f32, a), odd_a, even_a),
+            plus(even_b, b, odd_b),
+            hn::NegMulAdd(hn::Set(f32, b), odd_b, even_b),
+            plus(plus(d[5], -bb, d[3]), -aa, odd_a)};
+  }
+  static HWY_INLINE std::array<F32, 4> output(const std::array<F32, 6>& m) {
+    const F32 even_a = hn::Add(m[1], m[2]);
+    const F32 odd_a = hn::Sub(m[1], m[2]);
+    const F32 even_b = hn::Add(m[3], m[4]);
+    const F32 odd_b = hn::Sub(m[3], m[4]);
+    return {hn::Add(m[0], hn::Add(even_a, even_b)), plus(hn::Mul(hn::Set(f32, a), odd_a), b, odd_b),
+            plus(hn::Mul(hn::Set(f32, aa), even_a), bb, even_b), plus(plus(m[5], aa * a, odd_a), bb * b, odd_b)};
+  }
+};
+
+/// Where a tile's first output pixel lies.
+struct Corner {
+  int64_t image;
+  int64_t row;
+  int64_t column;
+};
+
+/// A block of tiles is transformed, and then goes through one panel after the other: a product for each of the points
+/// of a tile, and the transform back.
+template <int side>
+class FloatWinograd final : public FloatLayer {
+ public:
+  FloatWinograd(const FloatWeights& weights, Isa isa, PageHeap& heap)
+      : isa_(isa),
+        gemm_(float_gemm(isa)),
+        epilogue_(weights.epilogue, isa),
+        inputs_(weights.shape.inputs()),
+        outputs_(weights.shape.outputs),
+        panels_(gemm_.panels_of(outputs_)),
+        bias_(heap.take<float>(round_up(outputs_, lanes))),
+        weights_(heap.take<float>(std::ssize(bias_) * points * inputs_)),
+        offsets_(inputs_) {
+    for (int32_t channel = 0; int32_t& offset : offsets_) offset = 4 * channel++;
+    for (int64_t channel = 0; channel < outputs_; ++channel) bias_[channel] = weights.bias(channel);
+    for (const Range panel : panels_)
+      for (int64_t first = panel.begin; first < panel.end; first += lanes)
+        for (int64_t input = 0; input < inputs_; ++input) pack(weights, panel, first, input);
+  }
+
+  std::string kernel_name() const override { return std::format("winograd{}:{}", side, isa_); }
+
+  Kernel plan(const Geometry& geometry, int64_t /*input_stride*/, int thread_limit) const override {
+    const int64_t tiles = geometry.batch * ceil_div(geometry.y.output, side) * ceil_div(geometry.x.output, side);
+    const int threads = threads_for(tiles * std::ssize(weights_), macs_per_thread, thread_limit);
+    // Weights that no cache near the core holds are worth more tiles at a time.
+    const int64_t least_block = std::ssize(weights_) > 8 * cache_budget ? TUNE(WLB, 56) : TUNE(WSB, 24);
+    const int64_t block = std::clamp<int64_t>(cache_budget / (points * inputs_), least_block, std::max<int64_t>(least_block, TUNE(WMB, 24)));
+    int64_t blocks = ceil_div(tiles, block);
+    // Threads that share out the panels each transform the same tiles, and the others each read all the weights.
+    const bool by_panels = blocks < threads && outputs_ > 2 * tiles;
+    if (!by_panels) blocks = std::min(tiles, round_up(blocks, threads));
+    const int64_t panel_parts = std::min(std::ssize(panels_), ceil_div(threads, blocks));
+    return [=, this](const Buffers& buffers) {
+      parallel_for(blocks * panel_parts, threads, [&](int64_t task) {
+        const Range panels = split_evenly(std::ssize(panels_), panel_parts, task % panel_parts);
+        run_task(geometry, buffers, split_evenly(tiles, blocks, task / panel_parts),
+                 std::span(panels_).subspan(panels.begin, panels.size()));
+      });
+    };
+  }
+
+ private:
+  static constexpr int span = side + 2;
+  static constexpr int points = span * span;
+  using Line = std::array<F32, span>;
+
+  /// [point][input][channel]
+  float* weights_of(Range panel) const { return &weights_[panel.begin * points * inputs_]; }
+
+  void pack(const FloatWeights& weights, Range panel, int64_t first, int64_t input) {
+    HWY_ALIGN float taps[9][lanes]{};
+    for (int64_t output = first; output < std::min(first + lanes, panel.end); ++output)
+      for (int tap = 0; tap < 9; ++tap) taps[tap][output - first] = weights.at(output, input, tap);
+    const auto mix = [](int point, const auto& tap) QFUSE_INLINE {
+      const float* factors = Transform<side>::filter[point];
+      return plus(plus(hn::Mul(hn::Set(f32, factors[0]), tap(0)), factors[1], tap(1)), factors[2], tap(2));
+    };
+    const int64_t width = round_up(panel.size(), lanes);
+    float* to = weights_of(panel) + input * width + first - panel.begin;
+    for (int y = 0; y < span; ++y) {
+      F32 row[3];
+      for (int x = 0; x < 3; ++x)
+        row[x] = mix(y, [&](int tap) QFUSE_INLINE { return hn::Load(f32, taps[tap * 3 + x]); });
+      for (int x = 0; x < span; ++x, to += inputs_ * width)
+        hn::Store(mix(x, [&](int tap) QFUSE_INLINE { return row[tap]; }), f32, to);
+    }
+  }
+
+  /// From one point's matrix to the next. An odd number of cache lines spreads them over the cache's sets.
+  static int64_t point_stride(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
+
+  void run_task(const Geometry& geometry, const Buffers& buffers, Range tiles, std::span<const Range> panels) const {
+    const int64_t count = tiles.size();
+    const int64_t depth = round_up(inputs_, lanes);
+    const int64_t widest = 4 * lanes;
+    const int64_t input_stride = point_stride(count * depth);
+    const int64_t most_sums = points * point_stride(count * widest);
+    auto* inputs = reinterpret_cast<float*>(thread_scratch((points * input_stride + most_sums) * 4));
+    float* sums = inputs + points * input_stride;
+
+    const int64_t across = ceil_div(geometry.x.output, side);
+    const int64_t down = ceil_div(geometry.y.output, side);
+    Corner corners[max_block];
+    const uint8_t* rows[max_block];
+    for (int64_t index = 0; index < count; ++index) {
+      const int64_t tile = tiles.begin + index;
+      corners[index] = {tile / across / down, tile / across % down * side, tile % across * side};
+      rows[index] = reinterpret_cast<const uint8_t*>(inputs + index * depth);
+      transform_input(geometry, buffers.input, corners[index], {inputs + index * depth, input_stride});
+    }
+
+    for (const Range panel : panels) {
+      const int64_t width = round_up(panel.size(), lanes);
+      const int64_t sum_stride = point_stride(count * width);
+      FloatProduct product{.rows = rows, .row_count = count, .offsets = offsets_, .ahead = weights_of(panel)};
+      for (int point = 0; point < points; ++point) {
+        product.shift = point * input_stride * 4;
+        product.weights = {product.ahead, width};
+        product.ahead += inputs_ * width;
+        product.sink = {{sums + point * sum_stride, width}, width};
+        gemm_.multiply(product);
+      }
+      for (int64_t index = 0; index < count; ++index)
+        transform_output(geometry, buffers, corners[index], {sums + index * width, sum_stride}, panel);
+    }
+  }
+
+  /// `to` has a row for each point.
+  HWY_NOINLINE void transform_input(const Geometry& geometry, Rows<const std::byte> input, Corner corner,
+                                    Rows<float> to) const {
+    const auto& [batch, y, x, z] = geometry;
+    const int64_t top = y.source(corner.row, 0);
+    const int64_t left = x.source(corner.column, 0);
+    const int64_t row_step = x.input * input.stride;
+    const float* first =
+        reinterpret_cast<const float*>(input.data) + (corner.image * y.input + top) * row_step + left * input.stride;
+    const auto transform = [&](int64_t channel, const auto& load) QFUSE_INLINE {
+      Line lines[span];
+      HWY_UNROLL(1) for (int row = 0; row < span; ++row) {
+        Line line;
+        const float* from = first + row * row_step + channel;
+        unrolled<span>([&](int column) QFUSE_INLINE { line[column] = load(from + column * input.stride, row, column); });
+        lines[row] = Transform<side>::input(line);
+      }
+      HWY_UNROLL(1) for (int column = 0; column < span; ++column) {
+        Line line;
+        unrolled<span>([&](int row) QFUSE_INLINE { line[row] = lines[row][column]; });
+        line = Transform<side>::input(line);
+        float* place = to.data + column * to.stride + channel;
+        unrolled<span>([&](int row) QFUSE_INLINE { hn::Store(line[row], f32, place + row * span * to.stride); });
+      }
+    };
+    const bool inside = top >= 0 && top + span <= y.input && left >= 0 && left + span <= x.input;
+    for (int64_t channel = 0; channel < inputs_; channel += lanes)
+      if (inside && channel + lanes <= inputs_)
+        transform(channel, [](const float* from, int, int) QFUSE_INLINE { return hn::LoadU(f32, from); });
+      else
+        transform(channel, [&](const float* from, int row, int column) QFUSE_INLINE {
+          const bool real = Range{0, y.input}.contains(top + row) && Range{0, x.input}.contains(left + column);
+          return real ? load_up_to(f32, from, inputs_ - channel) : hn::Zero(f32);
+        });
+  }
+
+  /// `from` has a row for each point.
+  HWY_NOINLINE void transform_output(const Geometry& geometry, const Buffers& buffers, Corner corner,
+                                     Rows<const float> from, Range panel) const {
+    const auto& [batch, y, x, z] = geometry;
+    const int64_t rows = std::min<int64_t>(side, y.output - corner.row);
+    const int64_t columns = std::min<int64_t>(side, x.output - corner.column);
+    const int64_t pixel = (corner.image * y.output + corner.row) * x.output + corner.column;
+    HWY_ALIGN float buffer[side * side][4 * lanes];
+    const FloatSink sink = epilogue_.sink(buffers, pixel, panel, {buffer[0], 4 * lanes});
+    const int64_t row_pixels = epilogue_.needs_buffer() ? side : x.output;
+
+    for (int64_t channel = 0; channel < panel.size(); channel += lanes) {
+      std::array<F32, side> lines[span];
+      HWY_UNROLL(1) for (int column = 0; column < span; ++column) {
+        Line line;
+        const float* place = from.data + column * from.stride + channel;
+        unrolled<span>([&](int row) QFUSE_INLINE { line[row] = hn::Load(f32, place + row * span * from.stride); });
+        lines[column] = Transform<side>::output(line);
+      }
+      const F32 bias = hn::Load(f32, &bias_[panel.begin + channel]);
+      HWY_UNROLL(1) for (int64_t row = 0; row < rows; ++row) {
+        Line line;
+        unrolled<span>([&](int column) QFUSE_INLINE { line[column] = lines[column][row]; });
+        const std::array<F32, side> results = Transform<side>::output(line);
+        F32 sums[side][1];
+        unrolled<side>([&](int column) QFUSE_INLINE { sums[column][0] = hn::Add(results[column], bias); });
+        drain(sink, sums, row * row_pixels, channel, columns);
+      }
+    }
+    for (int64_t row = 0; epilogue_.needs_buffer() && row < rows; ++row)
+      epilogue_.finish(buffers, {pixel + row * x.output, pixel + row * x.output + columns}, panel,
+                       {buffer[row * side], 4 * lanes});
+  }
+
+  Isa isa_;
+  FloatGemm gemm_;
+  FloatEpilogue epilogue_;
+  int64_t inputs_;
+  int64_t outputs_;
+  std::vector<Range> panels_;
+  std::span<float> bias_;
+  std::span<float> weights_;
+  std::vector<int32_t> offsets_;
+};
+
+std::unique_ptr<FloatLayer> make_float_winograd(const FloatWeights& weights, int side, Isa isa, PageHeap& heap) {
+  if (side == 2) return std::make_unique<FloatWinograd<2>>(weights, isa, heap);
+  return std::make_unique<FloatWinograd<4>>(weights, isa, heap);
+}
+
+}  // namespace
+}  // namespace qfuse::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace qfuse::kernels {
+
+std::unique_ptr<FloatLayer> pack_float_winograd(const FloatWeights& weights, int side, Isa isa, PageHeap& heap) {
+  return QFUSE_FOR_ISA(isa, make_float_winograd)(weights, side, isa, heap);
+}
+
+}  // namespace qfuse::kernels
+#endif
