@@ -65,19 +65,6 @@ struct WordDot {
   }
 };
 
-/// A quad is one float, and so is a sum. Few rows need a wide tile, to have enough sums under way at once.
-template <bool few_rows>
-struct FloatDot {
-  static constexpr bool only_keeps_sums = true;
-  static constexpr int quads = 1;
-  static constexpr int max_vectors = few_rows ? 4 : WordDot::max_vectors;
-  static constexpr int rows(int vectors) { return few_rows ? 2 : WordDot::rows(vectors); }
-
-  static HWY_INLINE I32 dot(I32 sum, const I32* x, const I32* w) {
-    return hn::BitCast(i32, hn::MulAdd(hn::BitCast(f32, x[0]), hn::BitCast(f32, w[0]), hn::BitCast(f32, sum)));
-  }
-};
-
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 
 struct VnniWordDot : WordDot {

@@ -3,22 +3,21 @@
 #include <limits>
 
 #include "base/thread_pool.hpp"
-#include "kernels/tune.hpp"
 #include "kernels/windows.hpp"
 
 namespace qfuse::kernels {
 namespace {
 
-#define macs_per_thread TUNE(MPT, 30'000)
+constexpr int64_t macs_per_thread = 30'000;
 /// The floats of a core's second cache that a task's activations, or a layer's weights, may take.
-#define cache_budget TUNE(CB, 48 << 10)
-/// The floats that a block of pixels reads and writes on its way through all panels, within the first cache.
-#define block_budget TUNE(BB, 4 << 10)
-/// Longer sums go in parts, so that a panel's part stays in the first cache and a task has room for many pixels.
-#define part_depth TUNE(PD, 256)
+constexpr int64_t cache_budget = 48 << 10;
+/// Pixels that go through all panels together, so that their inputs and outputs stay near the core.
+constexpr int64_t small_block = 8 * FloatGemm::row_grain;
+/// Longer sums go in parts, so that a task has room for many pixels.
+constexpr int64_t part_depth = 512;
 constexpr int64_t max_task_pixels = 2048;
 /// Bounds the sums that wait between two parts.
-#define max_task_channels TUNE(MTC, 512)
+constexpr int64_t max_task_channels = 512;
 
 struct Panel {
   Range channels;
@@ -39,7 +38,7 @@ struct Split {
   int threads = 1;
   int64_t pixel_parts = 1;
   int64_t panel_parts = 1;
-  int64_t block = 0;
+  int64_t block = small_block;
   int64_t depth_parts = 1;
   /// Whether a thread's run of tasks covers some panels, rather than some pixels.
   bool panels_outermost = false;
@@ -164,18 +163,15 @@ class FloatConv final : public FloatLayer {
     const int64_t fewest_parts =
         std::max(ceil_div(pixels * pixel_floats, cache_budget), ceil_div(pixels, max_task_pixels));
     // Small layers take fewer tasks, each of which has to find its windows.
-    const int64_t tasks = pixels * weights > TUNE(SM, 1'000'000) ? tasks_for(split.threads) : split.threads;
+    const int64_t tasks = pixels * weights > 32 * macs_per_thread ? tasks_for(split.threads) : split.threads;
     const bool by_pixels = narrow_ || weights < pixels * moved;
-    const int64_t wanted =
-        by_pixels ? round_up(std::max(fewest_parts, streams_weights ? 1 : tasks), split.threads)
-                  : std::max(fewest_parts, ceil_div(tasks, panels));
+    const int64_t wanted = by_pixels ? round_up(std::max(fewest_parts, streams_weights ? 1 : tasks), split.threads)
+                                     : std::max(fewest_parts, ceil_div(tasks, panels));
     split.pixel_parts = std::min(wanted, ceil_div(pixels, 8));
     split.panel_parts = std::min(panels, std::max(fewest_panel_parts, ceil_div(tasks, split.pixel_parts)));
     if (narrow_) split.panel_parts = 1;
     split.panels_outermost = !by_pixels && fewest_parts == 1;
-    split.block = streams_weights || (panels == 1 && !buffers_sums())
-                      ? max_task_pixels
-                      : round_up(block_budget / (pixel_floats + shape_.outputs) + 1, FloatGemm::row_grain);
+    if (streams_weights) split.block = max_task_pixels;
     return split;
   }
 
@@ -215,11 +211,13 @@ class FloatConv final : public FloatLayer {
       product.offsets = offsets.subspan(k, std::min(step, depth - k));
       Rows<float> sums{scratch};
       for (const Panel& panel : panels) {
-        sums.stride = panel.weights.stride;
+        // A lone panel's last sums are dense, for an epilogue that takes them as one row.
+        sums.stride = split.depth_parts == 1 && panels_.size() == 1 ? shape_.outputs : panel.weights.stride;
         product.shift = panel.first_input * 4;
         product.weights = {weights_of(panel, k), panel.weights.stride};
         product.start = k == 0 ? Rows{panel.bias, 0} : Rows<const float>{sums.data, sums.stride};
-        product.sink = is_last ? epilogue_.sink(buffers, rows.begin, panel.channels, sums) : FloatSink{sums, sums.stride};
+        product.sink =
+            is_last ? epilogue_.sink(buffers, rows.begin, panel.channels, sums) : FloatSink{sums, sums.stride};
         // Behind the last panel lie the next task's, or the next layer's.
         if (looks_ahead)
           product.ahead = &panel != &panels.back() ? weights_of((&panel)[1], k)

@@ -2,7 +2,6 @@
 
 #include "base/thread_pool.hpp"
 #include "kernels/targets.hpp"
-#include "kernels/tune.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/float_depthwise.cpp"
@@ -14,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
 namespace {
 
-#define macs_per_thread TUNE(DMPT, 15'000)
+constexpr int64_t macs_per_thread = 15'000;
 /// A tile is this many neighbours in a row, by one vector of channels.
 constexpr int tile_pixels = 8;
 
@@ -50,6 +49,7 @@ class Slide {
       const int64_t channels = stretch.sink.channels;
       const float* weights = stretch.weights.data;
       for (int64_t channel = 0; channel < channels; channel += lanes, weights += stretch.weights.stride) {
+        if (channel % (cache_line / 4) == 0) fetch_next_tile(stretch, column + tile_pixels, channel);
         F32 sums[tile_pixels][1];
         unrolled<tile_pixels>([&](int pixel) QFUSE_INLINE { sums[pixel][0] = hn::Load(f32, weights); });
         if (HWY_UNLIKELY(channels - channel < lanes))
@@ -64,6 +64,19 @@ class Slide {
   }
 
  private:
+  /// A tile's loads skip from pixel to pixel, which the CPU does not foresee.
+  static HWY_INLINE void fetch_next_tile(const Stretch& stretch, int64_t column, int64_t channel) {
+    const int64_t step = stretch.input_stride;
+    for (const Line& line : stretch.lines.last(std::min<size_t>(stride, stretch.lines.size()))) {
+      const float* from = line.input + stretch.x.source(column, width - 1) * step + channel;
+      unrolled<tile_pixels * stride>([&](int) QFUSE_INLINE {
+        __builtin_prefetch(from);
+        from += step;
+        asm("" : "+r"(from));
+      });
+    }
+  }
+
   template <bool inside>
   static HWY_INLINE void add_window(const Stretch& stretch, int64_t column, int64_t channel, int64_t count,
                                     const float* weights, F32 (&sums)[tile_pixels][1]) {
@@ -73,9 +86,8 @@ class Slide {
     for (const Line& line : stretch.lines)
       for (int64_t first_tap = 0; first_tap < (width == 1 ? x.kernel : 1); ++first_tap) {
         F32 w[width];
-        unrolled<width>([&](int tap) QFUSE_INLINE {
-          w[tap] = hn::Load(f32, weights + line.weights + (first_tap + tap) * lanes);
-        });
+        unrolled<width>(
+            [&](int tap) QFUSE_INLINE { w[tap] = hn::Load(f32, weights + line.weights + (first_tap + tap) * lanes); });
         int64_t source = x.source(column, first_tap);
         const float* from = line.input + source * stretch.input_stride + channel;
         unrolled<(tile_pixels - 1) * stride + width>([&](int index) QFUSE_INLINE {

@@ -57,17 +57,18 @@ class Panel {
     const float* weights = product_.weights.data;
     const int64_t weight_step = product_.weights.stride;
     HWY_UNROLL(1) do {
-      // Eight rows leave neither a register nor a load to spare.
-      if constexpr (rows < 8) {
+      // Tall tiles have neither a register nor a load to spare.
+      if constexpr (rows <= 6) {
         __builtin_prefetch(ahead_, 0, 2);
         ahead_ += ahead_step_;
       }
+      const int64_t place = *offset;
       F32 w[vectors];
       unrolled<vectors>([&](int v) QFUSE_INLINE { w[v] = hn::LoadU(f32, weights + v * lanes); });
       unrolled<rows>([&](int r) QFUSE_INLINE {
-        const auto* element = reinterpret_cast<const float*>(windows[r] + *offset);
+        const auto* element = reinterpret_cast<const float*>(windows[r] + place);
         const F32 x = along_depth ? hn::LoadU(f32, element) : hn::Set(f32, *element);
-        unrolled<vectors>([&](int v) QFUSE_INLINE { sums[r][v] = hn::MulAdd(x, w[v], sums[r][v]); });
+        unrolled<vectors>([&](int v) QFUSE_INLINE { pin(sums[r][v] = hn::MulAdd(x, w[v], sums[r][v])); });
       });
       weights += weight_step;
     }

@@ -73,7 +73,8 @@ class FloatLayer {
 
   virtual ~FloatLayer() = default;
   virtual std::string kernel_name() const = 0;
-  /// The kernel refers to this layer. `input_stride` is the distance between input pixels. The output may be the addend.
+  /// The kernel refers to this layer. `input_stride` is the distance between input pixels. The output may be the
+  /// addend.
   virtual Kernel plan(const Geometry& geometry, int64_t input_stride, int threads) const = 0;
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/layout.hpp"
 #include "base/cpu.hpp"
+#include "base/layout.hpp"
 #include "kernels/kernel.hpp"
 
 namespace qfuse::kernels {

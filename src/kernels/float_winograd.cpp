@@ -2,7 +2,6 @@
 
 #include "base/thread_pool.hpp"
 #include "kernels/targets.hpp"
-#include "kernels/tune.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/float_winograd.cpp"
@@ -15,9 +14,11 @@ namespace qfuse::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t macs_per_thread = 50'000;
-/// The floats of a core's second cache that a block's transformed inputs may take.
-#define cache_budget TUNE(WCB, 48 << 10)
-constexpr int64_t max_block = 64;
+/// A block of tiles stays in a core's second cache, unless there are so many weights that reading them less often
+/// matters more.
+constexpr int64_t small_block = FloatGemm::row_grain;
+constexpr int64_t max_block = 56;
+constexpr int64_t many_weights = 384 << 10;
 
 HWY_INLINE F32 plus(F32 x, float factor, F32 y) { return hn::MulAdd(hn::Set(f32, factor), y, x); }
 
@@ -47,21 +48,18 @@ struct Transform<4> {
   static constexpr float bb = b * b;
   static constexpr float at_a = 2 * aa * (aa - bb);
   static constexpr float at_b = 2 * bb * (bb - aa);
-  static constexpr float filter[6][3] = {{1 / (aa * bb), 0, 0},           {1 / at_a, a / at_a, aa / at_a},
-                                         {1 / at_a, -a / at_a, aa / at_a}, {1 / at_b, b / at_b, bb / at_b},
-                                         {1 / at_b, -b / at_b, bb / at_b}, {0, 0, 1}};
+  static constexpr float filter[6][3] = {
+      {1 / (aa * bb), 0, 0},           {1 / at_a, a / at_a, aa / at_a},  {1 / at_a, -a / at_a, aa / at_a},
+      {1 / at_b, b / at_b, bb / at_b}, {1 / at_b, -b / at_b, bb / at_b}, {0, 0, 1}};
 
   static HWY_INLINE std::array<F32, 6> input(const std::array<F32, 6>& d) {
     const F32 even_a = plus(d[4], -bb, d[2]);
     const F32 odd_a = plus(d[3], -bb, d[1]);
     const F32 even_b = plus(d[4], -aa, d[2]);
     const F32 odd_b = plus(d[3], -aa, d[1]);
-    return {plus(even_a, -aa, plus(d[2], -bb, d[0])),
-            plus(even_a, a, odd_a),
-            hn::NegMulAdd(hn::Set(f32, a), odd_a, even_a),
-            plus(even_b, b, odd_b),
-            hn::NegMulAdd(hn::Set(f32, b), odd_b, even_b),
-            plus(plus(d[5], -bb, d[3]), -aa, odd_a)};
+    return {plus(even_a, -aa, plus(d[2], -bb, d[0])),      plus(even_a, a, odd_a),
+            hn::NegMulAdd(hn::Set(f32, a), odd_a, even_a), plus(even_b, b, odd_b),
+            hn::NegMulAdd(hn::Set(f32, b), odd_b, even_b), plus(plus(d[5], -bb, d[3]), -aa, odd_a)};
   }
   static HWY_INLINE std::array<F32, 4> output(const std::array<F32, 6>& m) {
     const F32 even_a = hn::Add(m[1], m[2]);
@@ -107,10 +105,7 @@ class FloatWinograd final : public FloatLayer {
   Kernel plan(const Geometry& geometry, int64_t /*input_stride*/, int thread_limit) const override {
     const int64_t tiles = geometry.batch * ceil_div(geometry.y.output, side) * ceil_div(geometry.x.output, side);
     const int threads = threads_for(tiles * std::ssize(weights_), macs_per_thread, thread_limit);
-    // Weights that no cache near the core holds are worth more tiles at a time.
-    const int64_t least_block = std::ssize(weights_) > 8 * cache_budget ? TUNE(WLB, 56) : TUNE(WSB, 24);
-    const int64_t block = std::clamp<int64_t>(cache_budget / (points * inputs_), least_block, std::max<int64_t>(least_block, TUNE(WMB, 24)));
-    int64_t blocks = ceil_div(tiles, block);
+    int64_t blocks = ceil_div(tiles, std::ssize(weights_) > many_weights ? max_block : small_block);
     // Threads that share out the panels each transform the same tiles, and the others each read all the weights.
     const bool by_panels = blocks < threads && outputs_ > 2 * tiles;
     if (!by_panels) blocks = std::min(tiles, round_up(blocks, threads));
@@ -204,7 +199,8 @@ class FloatWinograd final : public FloatLayer {
       HWY_UNROLL(1) for (int row = 0; row < span; ++row) {
         Line line;
         const float* from = first + row * row_step + channel;
-        unrolled<span>([&](int column) QFUSE_INLINE { line[column] = load(from + column * input.stride, row, column); });
+        unrolled<span>([&](int column)
+                           QFUSE_INLINE { line[column] = load(from + column * input.stride, row, column); });
         lines[row] = Transform<side>::input(line);
       }
       HWY_UNROLL(1) for (int column = 0; column < span; ++column) {

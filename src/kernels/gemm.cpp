@@ -119,10 +119,6 @@ GemmKernel describe_word_gemm(Isa isa) {
   return with_word_dot(isa, []<class Dot>(Dot) { return describe<Dot>(); });
 }
 
-GemmKernel describe_float_gemm(bool few_rows) {
-  return few_rows ? describe<FloatDot<true>>() : describe<FloatDot<false>>();
-}
-
 }  // namespace
 }  // namespace qfuse::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -132,7 +128,6 @@ namespace qfuse::kernels {
 
 GemmKernel gemm_kernel(Isa isa) { return QFUSE_FOR_ISA(isa, describe_gemm)(isa); }
 GemmKernel word_gemm_kernel(Isa isa) { return QFUSE_FOR_ISA(isa, describe_word_gemm)(isa); }
-GemmKernel float_gemm_kernel(Isa isa, bool few_rows) { return QFUSE_FOR_ISA(isa, describe_float_gemm)(few_rows); }
 
 }  // namespace qfuse::kernels
 #endif

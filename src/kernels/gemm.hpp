@@ -43,7 +43,5 @@ struct GemmKernel {
 GemmKernel gemm_kernel(Isa isa);
 /// The same tile for quads that are two signed words, in the rows and in the weights. It only keeps its sums.
 GemmKernel word_gemm_kernel(Isa isa);
-/// And for quads and sums that are one float each. `few_rows` suits products of one or two rows.
-GemmKernel float_gemm_kernel(Isa isa, bool few_rows);
 
 }  // namespace qfuse::kernels

@@ -25,10 +25,13 @@ RecurrenceWeights::RecurrenceWeights(const Tensor& values, Recurrence recurrence
     : recurrence_(std::move(recurrence)),
       isa_(isa),
       in_words_(values.dtype() == DType::i8),
-      gemm_(in_words_ ? word_gemm_kernel(isa) : float_gemm_kernel(isa, few_rows)),
+      word_gemm_(word_gemm_kernel(isa)),
+      float_gemm_(float_gemm(isa)),
       gates_(gate_kernel(recurrence_.cell, isa)),
       hidden_(values.shape().back()),
-      panel_width_(gemm_.max_vectors * gemm_.lanes),
+      panel_width_(word_gemm_.lanes * (in_words_  ? word_gemm_.max_vectors
+                                       : few_rows ? 4
+                                                  : float_gemm_.best_vectors)),
       offsets_(in_words_ ? ceil_div(hidden_, 2) : hidden_),
       panels_(heap.take<int32_t>(directions() * gates() * state_stride() * std::ssize(offsets_))),
       reset_bias_(heap.take<float>(directions() * state_stride())) {
@@ -51,12 +54,30 @@ void RecurrenceWeights::pack(std::span<const Stored> values) {
   for (int64_t row = 0; row < std::ssize(values) / hidden_; ++row) {
     const int64_t lane = row % hidden_ % panel_width_;
     const int64_t first = row % hidden_ - lane;
-    const int64_t width = round_up(std::min(panel_width_, hidden_ - first), gemm_.lanes);
+    const int64_t width = round_up(std::min(panel_width_, hidden_ - first), word_gemm_.lanes);
     int32_t* to = panel(row / hidden_ / gates(), row / hidden_ % gates(), first) + lane;
     std::ranges::copy(values.subspan(row * hidden_, hidden_), line.begin());
     for (size_t quad = 0; quad < offsets_.size(); ++quad)
       std::memcpy(to + quad * width, &line[quad * 4 / sizeof(Packed)], 4);
   }
+}
+
+void RecurrenceWeights::multiply_panel(std::span<const uint8_t*> rows, const int32_t* weights, int64_t units,
+                                       Rows<int32_t> sums) const {
+  const int64_t width = round_up(units, word_gemm_.lanes);
+  if (in_words_)
+    word_gemm_.multiply[width / word_gemm_.lanes - 1]({.rows = rows.data(),
+                                                       .row_count = std::ssize(rows),
+                                                       .offsets = offsets_.data(),
+                                                       .quad_count = std::ssize(offsets_),
+                                                       .weights = reinterpret_cast<const int8_t*>(weights),
+                                                       .sink = {.sums = sums}});
+  else
+    float_gemm_.multiply({.rows = rows.data(),
+                          .row_count = std::ssize(rows),
+                          .offsets = offsets_,
+                          .weights = {reinterpret_cast<const float*>(weights), width},
+                          .sink = {{reinterpret_cast<float*>(sums.data), sums.stride}, width}});
 }
 
 Rows<const float> RecurrenceWeights::multiply(const float* states, int64_t rows, int64_t direction, Range gates,
@@ -80,13 +101,8 @@ Rows<const float> RecurrenceWeights::multiply(const float* states, int64_t rows,
   for (int64_t gate = gates.begin; gate < gates.end; ++gate) {
     int32_t* own = sums + (gate - gates.begin) * width;
     for (int64_t unit = units.begin; unit < units.end; unit += panel_width_)
-      gemm_.multiply[(std::min(panel_width_, units.end - unit) - 1) / gemm_.lanes](
-          {.rows = starts,
-           .row_count = rows,
-           .offsets = offsets_.data(),
-           .quad_count = std::ssize(offsets_),
-           .weights = reinterpret_cast<const int8_t*>(panel(direction, gate, unit)),
-           .sink = {.sums = {own + unit - units.begin, row_stride}}});
+      multiply_panel(std::span(starts).first(rows), panel(direction, gate, unit),
+                     std::min(panel_width_, units.end - unit), {own + unit - units.begin, row_stride});
     for (int64_t row = 0; in_words_ && row < rows; ++row)
       gates_.rescale(own + row * row_stride, units.size(), scales[row],
                      &recurrence_.scales[gate * hidden_ + units.begin]);

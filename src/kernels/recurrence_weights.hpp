@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/tensor.hpp"
+#include "kernels/float_gemm.hpp"
 #include "kernels/gates.hpp"
 #include "kernels/gemm.hpp"
 
@@ -35,6 +36,7 @@ class RecurrenceWeights {
  private:
   template <class Stored, class Packed>
   void pack(std::span<const Stored> values);
+  void multiply_panel(std::span<const uint8_t*> rows, const int32_t* weights, int64_t units, Rows<int32_t> sums) const;
   int32_t* panel(int64_t direction, int64_t gate, int64_t unit) const {
     return panels_.data() + ((direction * gates() + gate) * state_stride() + unit) * std::ssize(offsets_);
   }
@@ -42,7 +44,8 @@ class RecurrenceWeights {
   Recurrence recurrence_;
   Isa isa_;
   bool in_words_;
-  GemmKernel gemm_;
+  GemmKernel word_gemm_;
+  FloatGemm float_gemm_;
   GateKernel gates_;
   int64_t hidden_;
   int64_t panel_width_;

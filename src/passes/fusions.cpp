@@ -14,7 +14,7 @@ std::span<const FusionInfo> fusions() {
       {fusion::conv_batch_norm, "A batch norm, scale or bias folds into the convolution or matmul before it"},
       {fusion::conv_activation, "An activation joins the convolution or matmul before it"},
       {fusion::conv_add, "A residual add joins the convolution or matmul before it"},
-      {fusion::add_in_place, "An INT8 step writes over its addend, if nothing reads that later"},
+      {fusion::add_in_place, "A layer writes over its addend, if nothing reads that later"},
       {fusion::silu, "x * sigmoid(x) is one activation"},
       {fusion::activation_formula,
        "A softplus, log-sigmoid, mish, GELU or square that is spelled out is one activation"},

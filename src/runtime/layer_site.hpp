@@ -19,8 +19,7 @@ struct LayerSite {
   }
 
   /// The operands are left to `place`.
-  LayerSite(Planner& planner, const Node& node)
-      : layer(*node.op.as<ops::Layer>()), stored(node.input(1)->constant) {
+  LayerSite(Planner& planner, const Node& node) : layer(*node.op.as<ops::Layer>()), stored(node.input(1)->constant) {
     const Shape input = planner.shape(node.input(0));
     if (layer.conv) axes = layer.conv->window.axes(input, {stored.shape().begin() + 2, stored.shape().end()});
     // A line is an image of one row: oneDNN has only a reference kernel for some convolutions along one axis.
@@ -35,6 +34,18 @@ struct LayerSite {
                                           : planner.read(node.input(0), order, spacing);
     if (layer.epilogue.has_addend()) operands.addend = planner.read(node.inputs.back(), order, spacing);
     operands.output = planner.write(node.output(), order, spacing);
+  }
+
+  /// Our kernels store each result after its own addend was read, so the two can share a buffer that holds nothing
+  /// else.
+  void offer_addend(Planner& planner) const {
+    const auto& [input, output, addend, scratch] = operands;
+    const auto fills_buffer = [&](const Operand& value) {
+      return planner.buffer(value).bytes == value.layout.size() * size_of(value.dtype);
+    };
+    if (planner.allows(fusion::add_in_place) && addend && addend->buffer != input.buffer &&
+        addend->dtype == output.dtype && fills_buffer(*addend) && fills_buffer(output))
+      planner.buffer(output).may_overwrite = addend->buffer;
   }
 
   int64_t groups() const { return layer.conv ? layer.conv->group : 1; }

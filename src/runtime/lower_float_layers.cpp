@@ -17,7 +17,7 @@ void add_float_kernel(Planner& planner, const Node& node, FloatKernel kernel, Pl
   if (kernel.scratch_bytes > 0) operands.scratch = planner.scratch(kernel.scratch_bytes);
   StepInfo info = planner.describe(node, ops::main_operator(node.op), kernel.name);
   info.dtype = arithmetic_of(node.input(0)->type.dtype);
-  if (kernel.name.starts_with("winograd")) info.fusions.emplace_back("winograd");
+  if (kernel.name.starts_with("winograd")) info.fusions.emplace_back(fusion::winograd);
   planner.add_kernel(std::move(info), std::move(kernel.run), operands);
 }
 
@@ -47,13 +47,14 @@ struct FloatSite : LayerSite {
 };
 
 FloatKernel plan_f32(Planner& planner, const Node& node, FloatSite& site) {
-  const FloatForm form = choose_float_form(site.shape, site.geometry, active_isa(), planner.allows("winograd"));
+  const FloatForm form = choose_float_form(site.shape, site.geometry, active_isa(), planner.allows(fusion::winograd));
   const Value* input = node.input(0);
   const int64_t rank = input->type.rank();
   const bool planar = site.layer.conv && reads_planes(site.shape, site.geometry, form) &&
                       !planner.lies_in(input, channels_last(rank), Spacing::rows) &&
                       planner.lies_in(input, row_major(rank), Spacing::dense);
   site.place(planner, node, Spacing::rows, planar);
+  site.offer_addend(planner);
   return site.plan(
       planner, node, form, [&] { return site.weights(); }, site.layer.epilogue,
       planar ? kernels::FloatLayer::planes : site.operands.input.row_stride);
@@ -95,7 +96,8 @@ FloatKernel plan_bf16_product(const Planner& planner, const Planner::KernelOpera
   };
   const DType result = operands.output.dtype;
   const int threads = planner.threads();
-  if (auto kernel = kernels::plan_bf16_product(ranked(operands.input.layout.shape), ranked(b.shape), output, result, threads))
+  if (auto kernel =
+          kernels::plan_bf16_product(ranked(operands.input.layout.shape), ranked(b.shape), output, result, threads))
     return *kernel;
   FloatKernel kernel = reading_bf16(plan_product(planner, operands, b), operands.input, threads);
   kernel = widening(std::move(kernel), &kernels::Buffers::addend, b.size(), threads);
@@ -116,7 +118,8 @@ bool float_matmul(Planner& planner, const Node& node) {
   const bool is_float = node.op.is<ops::MatMul>() && node.output()->type.dtype == DType::f32;
   if (!is_float && !node.op.is<ops::Bf16Product>()) return false;
   const auto read = [&](const Value* value) {
-    return is_float ? Operand{planner.placed(value)} : planner.read(value, row_major(value->type.rank()), Spacing::dense);
+    return is_float ? Operand{planner.placed(value)}
+                    : planner.read(value, row_major(value->type.rank()), Spacing::dense);
   };
   const Operand a = read(node.input(0));
   const Operand b = read(node.input(1));

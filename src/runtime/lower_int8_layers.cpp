@@ -6,16 +6,6 @@
 namespace qfuse::lowerings {
 namespace {
 
-/// Each result is stored after its own addend was read, so the two can share a buffer that holds nothing else.
-bool can_overwrite_addend(Planner& planner, const Planner::KernelOperands& operands) {
-  const auto& [input, output, addend, scratch] = operands;
-  const auto fills_buffer = [&](const Operand& value) {
-    return planner.buffer(value).bytes == value.layout.size() * size_of(value.dtype);
-  };
-  return addend && addend->buffer != input.buffer && addend->dtype == output.dtype && fills_buffer(*addend) &&
-         fills_buffer(output);
-}
-
 /// For data whose scale and zero point are the node's inputs 2 and 3.
 void add_dynamic_step(Planner& planner, const Node& node, StepInfo info, kernels::Kernel kernel,
                       const Planner::KernelOperands& operands) {
@@ -56,8 +46,7 @@ bool int8_layer(Planner& planner, const Node& node) {
     return winograd ? std::move(winograd) : kernels::pack_int8_layer(weights, site.layer.epilogue, active_isa(), heap);
   };
   const kernels::Int8Layer& packed = planner.weights().of(node, pack, tries_winograd);
-  if (planner.allows(fusion::add_in_place) && can_overwrite_addend(planner, site.operands))
-    planner.buffer(site.operands.output).may_overwrite = site.operands.addend->buffer;
+  site.offer_addend(planner);
   StepInfo info = planner.describe(node, ops::main_operator(node.op), packed.kernel_name());
   info.dtype = "int8";
   kernels::Kernel kernel = packed.plan(geometry, site.operands.input.row_stride, planner.threads());

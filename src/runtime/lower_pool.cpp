@@ -6,15 +6,19 @@
 namespace qfuse::lowerings {
 namespace {
 
-template <class Pool>
-std::vector<WindowAxis> axes_of(const Pool& pool, const Shape& input) {
-  return pool.window.axes(input, pool.window.kernel_shape.value(), pool.ceil_mode != 0);
-}
-
 /// All spatial axes as one.
 WindowAxis whole_image(const Shape& input) {
   const int64_t pixels = element_count(std::span(input).subspan(2));
   return {.input = pixels, .kernel = pixels};
+}
+
+template <class Pool>
+std::vector<WindowAxis> axes_of(const Pool& pool, const Shape& input) {
+  const auto axes = pool.window.axes(input, pool.window.kernel_shape.value(), pool.ceil_mode != 0);
+  const auto is_whole = [](const WindowAxis& axis) {
+    return axis == WindowAxis{.input = axis.input, .kernel = axis.input, .stride = axis.stride};
+  };
+  return std::ranges::all_of(axes, is_whole) ? std::vector{whole_image(input)} : axes;
 }
 
 }  // namespace

@@ -41,9 +41,9 @@ def test_between_layers(axis, batch, int8):
     assert [op for op in operations(steps) if op not in ("quantize", "concat")] == ["conv"] * 4
     concat = only(steps, "concat")
     assert concat.dtype == ("int8" if int8 else "f32")
-    # A part must be evenly spaced pixels for our kernels to write it, and dense for oneDNN's.
+    # A part must be evenly spaced pixels for a kernel to write it.
     contiguous = axis == 0 or (axis == 2 and batch == 1)
-    assert (concat.kernel == "in place") == (contiguous or (int8 and axis % 4 == 1))
+    assert (concat.kernel == "in place") == (contiguous or axis % 4 == 1)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int8, np.int64])

@@ -99,8 +99,8 @@ def test_a_slice_between_layers(axis, start, end, step, int8):
     g = Layers(int8)
     y = g.Slice(g.first([3, 8, 5, 6]), [start], [end], [axis], [step])
     steps = g.plan(g.last(y, len(range(8)[start:end:step]) if axis == 1 else 8))
-    # Our kernels take any evenly spaced pixels, and oneDNN's only dense ones.
-    in_place = axis == 0 or (int8 and (axis, step) in [(1, 1), (3, 2)])
+    # Kernels take any evenly spaced pixels.
+    in_place = axis == 0 or (axis, step) in [(1, 1), (3, 2)]
     assert reorders(steps) == (not in_place)
 
 

@@ -157,8 +157,10 @@ TEST_P(FloatLayers, MatchInWinogradsTiles) {
   for (int index = 0; index < 50; ++index)
     run_case([&](Dice& dice) {
       const auto axis = [&] {
-        return with_output(
-            {.input = dice.between(3, 13), .kernel = 3, .pad_begin = dice.between(0, 3), .pad_end = dice.between(0, 3)});
+        return with_output({.input = dice.between(3, 13),
+                            .kernel = 3,
+                            .pad_begin = dice.between(0, 3),
+                            .pad_end = dice.between(0, 3)});
       };
       expect_layer(dice, {dice.one_of({winograd_2, winograd_4}),
                           {dice.between(1, 2), axis(), axis()},

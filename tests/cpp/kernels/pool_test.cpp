@@ -1,6 +1,7 @@
 #include "kernels/pool.hpp"
 
 #include <limits>
+#include <utility>
 
 #include "kernels/kernel_tester.hpp"
 
@@ -25,11 +26,16 @@ Matrix reference_means(const Geometry& geometry, const Matrix& input, Quantizati
     std::erase_if(taps, [](const Tap& tap) { return !tap.pixel; });
     const auto divisor = static_cast<float>(std::max<size_t>(1, counts_padding ? padded : taps.size()));
     for (int64_t channel = 0; channel < input.channels; ++channel) {
+      const auto plus = [&](double a, double b) {
+        return input.dtype == DType::f32 ? static_cast<float>(a + b) : a + b;
+      };
       double sum = 0;
-      for (const Tap& tap : taps) {
-        sum += input.at(*tap.pixel, channel) - meaning.zero_point;
-        if (input.dtype == DType::f32) sum = static_cast<float>(sum);
+      double run = 0;
+      for (int64_t count = 0; const Tap& tap : taps) {
+        run = plus(run, input.at(*tap.pixel, channel) - meaning.zero_point);
+        if (++count % pixels_per_run == 0 && geometry.y.input == 1) sum = plus(sum, std::exchange(run, 0));
       }
+      sum = plus(sum, run);
       means.at(pixel, channel) = static_cast<float>(sum) * (meaning.scale / divisor);
     }
   }
@@ -104,7 +110,13 @@ TEST_P(Pool, MatchesOnVolumes) {
 TEST_P(Pool, MatchesOnWholeImages) {
   for (const int64_t channels : {5, 255, 256, 257, 1100})
     for (const int64_t pixels : {1, 49}) check(global(2, pixels), channels);
-  check(global(1, 1000), 40);  // Its sums pass 16 bits.
+  check(global(2, 1000), 43);  // Its sums pass 16 bits.
+}
+
+TEST_P(Pool, MatchesOnLargeWindows) {
+  for (const int64_t kernel : {5, 13}) check(padded_square(2, 9, 11, kernel, 1), 35);
+  const WindowAxis dilated = with_output({.input = 20, .kernel = 7, .dilation = 2, .pad_begin = 14, .pad_end = 3});
+  check({1, dilated, dilated}, 5);
 }
 
 TEST_P(Pool, MatchesHoweverItIsSplit) {

@@ -1,0 +1,84 @@
+"""Which kernel a float layer or product gets, what it reads in place, and that its numbers depend on neither."""
+
+import numpy as np
+import pytest
+
+import qfuse
+from onnx_builder import Builder, assert_matches, run_onnxruntime
+from plans import check, only, operations, reorders
+
+
+def family(step):
+    return step.kernel.split(":")[0]
+
+
+LAYERS = {
+    "gemm": ([32, 5, 7], 48, {}),
+    "direct": ([32, 9, 9], 48, {"kernel": 3, "stride": 2}),
+    "narrow": ([64, 9, 9], 1, {"kernel": 5}),
+    "depthwise": ([24, 9, 19], 24, {"kernel": 5, "group": 24}),
+    "winograd2": ([64, 8, 7], 64, {"kernel": 3}),
+    "winograd4": ([48, 31, 30], 48, {"kernel": 3}),
+}
+
+
+def layer(name):
+    g = Builder()
+    image, filters, attributes = LAYERS[name]
+    return g, g.conv(g.input(["n", *image]), image[0], filters, **attributes)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_results_depend_on_neither_the_threads_nor_the_batch(name):
+    g, y = layer(name)
+    model, feeds = g.model(y), g.feeds(n=3)
+    loaded = qfuse.load(model, threads=2)
+    assert family(only(loaded.plan(feeds), "conv")) == name
+    together = loaded.run(feeds)
+    assert_matches(together, run_onnxruntime(model, feeds), at_least=110)
+    ((key, images),) = feeds.items()
+    (alone,) = qfuse.load(model, threads=1).run({key: images[2:]}).values()
+    np.testing.assert_array_equal(alone, next(iter(together.values()))[2:])
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_without_winograd_a_nan_reaches_its_windows_alone_and_survives_a_relu(name):
+    g, y = layer(name)
+    model, feeds = g.model(g.Relu(y)), g.feeds(n=1)
+    next(iter(feeds.values()))[0, 3, 4, 4] = np.nan
+    (actual,) = qfuse.load(model, disable=["winograd"]).run(feeds).values()
+    (sums,) = run_onnxruntime(g.model(y), feeds).values()
+    assert 0 < np.isnan(sums).sum() < sums.size
+    np.testing.assert_allclose(actual, np.maximum(sums, 0), atol=1e-4)
+
+
+@pytest.mark.parametrize("image", [[40], [13, 11]], ids=str)
+def test_a_first_layer_reads_channels_first_images_in_place(image):
+    g = Builder()
+    rank = len(image)
+    y = g.Conv(g.input([2, 3, *image]), g.weights(16, 3, *[3] * rank), strides=[2] * rank, pads=[1] * 2 * rank)
+    assert reorders(check(g.model(g.GlobalAveragePool(y)), g.feeds())) == 0
+
+
+def test_a_float_layer_writes_over_its_addend():
+    g = Builder()
+    x = g.conv(g.input([1, 3, 9, 9]), 3, 20)
+    y = g.Add(g.conv(g.Relu(g.conv(x, 20, 20)), 20, 20, name="residual"), x)
+    steps = check(g.model(g.conv(y, 20, 16)), g.feeds())
+    assert [step.nodes[0] for step in steps if "add-in-place" in step.fusions] == ["residual"]
+
+
+def test_attention_reads_its_heads_in_place():
+    g = Builder()
+    queries, keys = g.input([2, 9, 3, 10]), g.input([2, 21, 3, 10])
+    scores = g.MatMul(g.Transpose(queries, perm=[0, 2, 1, 3]), g.Transpose(keys, perm=[0, 2, 3, 1]))
+    steps = check(g.model(scores), g.feeds())
+    assert (operations(steps), reorders(steps)) == (["matmul"], 0)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [([7], [7, 5]), ([2, 3, 7], [7]), ([7], [2, 7, 3]), ([2, 1, 3, 7], [4, 7, 9])], ids=str
+)
+def test_products_of_vectors_and_of_stacks_that_broadcast(a, b):
+    g = Builder()
+    assert family(only(check(g.model(g.MatMul(g.input(a), g.input(b))), g.feeds()), "matmul")) == "product"
