@@ -1,4 +1,6 @@
 #include "ops/elementwise.hpp"
+#include "ops/matmul.hpp"
+#include "ops/shape.hpp"
 #include "passes/meanings.hpp"
 #include "passes/passes.hpp"
 #include "passes/vocabulary.hpp"
@@ -14,6 +16,27 @@ Value* to_layer(Match& m) {
   Layer layer{.output_axis = map->output_axis, .epilogue = {std::vector(map->bias.size(), map->scale), map->bias}};
   if (const auto* conv = m.root().op.as<Conv>()) layer.conv = *conv;
   return m.emit(layer, {m.root().input(0), m.root().input(1)});
+}
+
+bool is_float_gemm(const Node& node) { return node.op.is<Gemm>() && writes_float(node); }
+
+/// A Gemm that is no layer as it stands, in parts that have kernels.
+Value* split_gemm(Match& m) {
+  const Node& root = m.root();
+  const Gemm& gemm = op_of<Gemm>(root);
+  const auto matrix = [&](size_t index, int64_t transposed) {
+    return transposed != 0 ? m.emit(root, Transpose{Shape{1, 0}}, {root.input(index)}) : root.input(index);
+  };
+  const auto times = [&](Value* value, float factor) {
+    return factor == 1 ? value : m.emit(root, Mul{}, {value, m.constant(Tensor::scalar(factor))});
+  };
+  const bool leaves_layer = root.input(1)->constant && (gemm.transA != 0 || root.input(2) != nullptr);
+  Value* result = leaves_layer ? m.emit(root, Gemm{.transB = gemm.transB}, {matrix(0, gemm.transA), root.input(1)})
+                               : m.emit(root, MatMul{}, {matrix(0, gemm.transA), matrix(1, gemm.transB)});
+  result = times(result, gemm.alpha);
+  if (root.input(2)) result = m.emit(root, Add{}, {result, times(root.input(2), gemm.beta)});
+  result->type = root.output()->type;
+  return result;
 }
 
 std::optional<Stage> as_arithmetic(const Node& node) {
@@ -64,6 +87,7 @@ Value* to_average(Match& m) {
 void select_kernels(Rewriter& rewriter) {
   static const Rule rules[] = {
       {{}, node(writes_float), to_layer},
+      {{}, node(is_float_gemm), split_gemm},
       {{}, node(writes_float), to_pointwise},
       {{}, op<AveragePool>(x).where(writes_float), to_average},
       {{}, op<GlobalAveragePool>(x).where(writes_float), [](Match& m) { return m.emit(Average{}, {m[x]}); }},

@@ -4,6 +4,7 @@
 #include "kernels/onednn/bf16_layer.hpp"
 #include "ops/matmul.hpp"
 #include "passes/meanings.hpp"
+#include "passes/target.hpp"
 #include "runtime/layer_site.hpp"
 #include "runtime/matrix_stacks.hpp"
 
@@ -111,6 +112,38 @@ bool float_layer(Planner& planner, const Node& node) {
   FloatSite site(planner, node);
   FloatKernel kernel = (node.input(0)->type.dtype == DType::bf16 ? plan_bf16 : plan_f32)(planner, node, site);
   add_float_kernel(planner, node, std::move(kernel), site.operands);
+  return true;
+}
+
+/// Weights that are no constants are packed in each run.
+bool float_conv(Planner& planner, const Node& node) {
+  const auto* conv = node.op.as<ops::Conv>();
+  if (conv == nullptr || node.output()->type.dtype != DType::f32) return false;
+  const Shape image = planner.shape(node.input(0));
+  const Shape filters = planner.shape(node.input(1));
+  const int64_t rank = std::ssize(image);
+  if (rank > Target::max_image_rank || element_count(filters) == 0) return false;
+  const kernels::Geometry geometry =
+      geometry_of(image[0], conv->window.axes(image, {filters.begin() + 2, filters.end()}));
+  const kernels::FilterShape shape(filters[0], filters[1], conv->group, geometry);
+  const FloatForm form = choose_float_form(shape, geometry, active_isa(), false);
+
+  const Operand input = planner.read(node.input(0), channels_last(rank), Spacing::rows);
+  const Placed weights = planner.read(node.input(1), row_major(rank), Spacing::dense);
+  std::optional<Placed> bias;
+  if (node.input(2)) bias = planner.read(node.input(2), row_major(1), Spacing::dense);
+  const Operand output = planner.write(node.output(), channels_last(rank), Spacing::rows);
+  planner.add_step(
+      {planner.describe(node, node.op.name(), std::format("packing:{}", active_isa())),
+       [=, threads = planner.threads()](const Frame& frame) {
+         const Epilogue epilogue{.bias = bias ? frame.tensor(*bias).to_vector<float>() : std::vector<float>()};
+         const Tensor values = frame.tensor(weights);
+         PageHeap heap;
+         pack_float_layer({shape, values.elements<float>(), epilogue}, form, active_isa(), heap)
+             ->plan(geometry, input.row_stride,
+                    threads)({{frame.at(input), input.row_stride}, {frame.at(output), output.row_stride}});
+       }},
+      std::array<Placed, 4>{input, weights, bias.value_or(weights), output});
   return true;
 }
 

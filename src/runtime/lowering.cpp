@@ -62,7 +62,7 @@ void lower(Planner& planner, const Node& node) {
   using namespace lowerings;
   for (const auto lowering :
        {tap, empty, view, concat, split, resize_or_pad, relabel, int8_layer, int8_product, embedding, recurrent,
-        dynamic_quantize, dynamic_dequantize, float_layer, float_matmul, softmax, pool, pointwise})
+        dynamic_quantize, dynamic_dequantize, float_layer, float_conv, float_matmul, softmax, pool, pointwise})
     if (lowering(planner, node)) return;
   plain(planner, node);
 }

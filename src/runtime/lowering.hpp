@@ -21,6 +21,7 @@ bool dynamic_quantize(Planner& planner, const Node& node);
 bool dynamic_dequantize(Planner& planner, const Node& node);
 bool recurrent(Planner& planner, const Node& node);
 bool float_layer(Planner& planner, const Node& node);
+bool float_conv(Planner& planner, const Node& node);
 bool float_matmul(Planner& planner, const Node& node);
 bool softmax(Planner& planner, const Node& node);
 bool pool(Planner& planner, const Node& node);

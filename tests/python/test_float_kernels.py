@@ -82,3 +82,21 @@ def test_attention_reads_its_heads_in_place():
 def test_products_of_vectors_and_of_stacks_that_broadcast(a, b):
     g = Builder()
     assert family(only(check(g.model(g.MatMul(g.input(a), g.input(b))), g.feeds()), "matmul")) == "product"
+
+
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize("transposes", [(0, 0), (0, 1), (1, 0), (1, 1)], ids=str)
+def test_any_gemm_has_kernels(transposes, constant):
+    g = Builder()
+    a, b = (shape[::-1] if flag else shape for shape, flag in zip(([5, 7], [7, 9]), transposes, strict=True))
+    operands = g.input(a), g.weights(*b) if constant else g.input(b), g.input([5, 1])
+    y = g.Gemm(*operands, transA=transposes[0], transB=transposes[1], alpha=0.5, beta=-2.0)
+    assert "plain" not in {step.kernel for step in check(g.model(y), g.feeds())}
+
+
+@pytest.mark.parametrize(("image", "group"), [([17], 1), ([8, 9], 2), ([8, 9], 6), ([4, 5, 6], 1)], ids=str)
+def test_a_convolution_whose_weights_are_an_input(image, group):
+    g = Builder()
+    operands = g.input([2, 6, *image]), g.input([6, 6 // group, *[3] * len(image)]), g.input([6])
+    y = g.Conv(*operands[: 2 if group == 2 else 3], group=group, pads=[1] * 2 * len(image))
+    assert family(only(check(g.model(y), g.feeds()), "conv")) == "packing"
