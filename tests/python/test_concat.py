@@ -155,7 +155,7 @@ def test_a_dense_block_grows_in_one_buffer(int8):
     for _ in range(3):
         y, channels = stored(g.Concat(y, consume(g, y, channels, int8), axis=1)), channels + 7
     steps = check(g.model(consume(g, y, channels, int8)), g.feeds())
-    assert [step.kernel for step in steps if step.op == "concat"] == ["in place" if int8 else "strided copy"] * 3
+    assert [step.kernel for step in steps if step.op == "concat"] == ["in place"] * 3
 
 
 @both_precisions

@@ -21,7 +21,8 @@ def test_the_whole_chain_is_one_step(activation, addend_first):
     steps = check(model, g.feeds())
     assert operations(steps) == ["conv"]
     conv = only(steps, "conv")
-    assert set(conv.fusions) - {"silu", "activation-formula"} == {"conv-batch-norm", "conv-activation", "conv-add"}
+    optional = {"silu", "activation-formula", "add-in-place", "winograd"}
+    assert set(conv.fusions) - optional == {"conv-batch-norm", "conv-activation", "conv-add"}
     assert (conv.dtype, conv.macs) == ("f32", 2 * 19 * 9 * 7 * 5 * 3 * 3)
 
 
@@ -180,7 +181,7 @@ def test_a_layer_takes_one_addend():
 def test_a_constant_addend_is_not_reordered_in_each_run():
     g = Builder()
     y = g.Add(g.conv(g.input([1, 8, 6, 6]), 8, 8), g.weights(1, 8, 6, 6))
-    assert [step.op for step in check(g.model(y), g.feeds())] == ["reorder", "conv", "reorder"]
+    assert [step.op for step in check(g.model(y), g.feeds())] == ["conv", "reorder"]
 
 
 @pytest.mark.parametrize("op", ["Add", "Sub", "Mul", "Div"])

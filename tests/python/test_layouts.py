@@ -59,7 +59,8 @@ def test_a_reshape_between_layers(before, after, moves, int8):
 @both_precisions
 def test_a_reshape_that_no_strides_describe_from_either_side(int8):
     g = Layers(int8)
-    assert reorders(g.plan(g.last(g.Reshape(g.first([1, 6, 5, 2]), [1, 4, 3, 5]), 4))) == 2
+    # A float layer reads a few channels where they lie, even channels-first.
+    assert reorders(g.plan(g.last(g.Reshape(g.first([1, 6, 5, 2]), [1, 4, 3, 5]), 4))) == 1 + int8
 
 
 @both_precisions
@@ -77,7 +78,8 @@ def test_flatten_is_in_logical_order(shape, moves, int8):
 def test_every_transpose_between_layers(permutation, int8):
     g, shape = Layers(int8), [2, 7, 3, 4]
     y = g.Transpose(g.first(shape), perm=permutation)
-    assert reorders(g.plan(g.last(y, shape[permutation[1]]))) == (permutation != (0, 1, 2, 3))
+    readable = [(0, 1, 2, 3)] if int8 else [(0, 1, 2, 3), (0, 2, 3, 1)]
+    assert reorders(g.plan(g.last(y, shape[permutation[1]]))) == (permutation not in readable)
 
 
 @both_precisions
