@@ -21,6 +21,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-data", action="store_true", help="fail, instead of skipping, without ../shared or the model hub"
     )
+    parser.addoption("--fuzz-minutes", type=float, help="try new random graphs for this long")
 
 
 @pytest.fixture(scope="session")

@@ -179,28 +179,3 @@ def test_other_file_is_refused(contents, cause, tmp_path):
     path.write_bytes(contents)
     with pytest.raises(qfuse.Error, match=cause):
         qfuse.load(path)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "basic_pitch",
-        "ch_ppocr_mobile_v2.0_cls_infer",
-        "mnist",
-        "mnist_mlp_mxnet",
-        "mosaic_nc8_zeropad_128x128",
-        "super_resolution",
-        "ultraface_RFB_320",
-        "vitTracker",
-    ],
-)
-def test_published_model(name, shared_data, tmp_path):
-    path = shared_data / "onnx" / f"{name}.onnx"
-    written, g = saved(path, tmp_path), Builder()
-    feeds = {}
-    for value in written.graph.input:
-        sizes = [size.dim_value or (48 if axis else 2) for axis, size in enumerate(value.type.tensor_type.shape.dim)]
-        feeds[value.name] = g.array(sizes)
-    expected = run_onnxruntime(path, feeds)
-    assert_matches(qfuse.load(path).run(feeds), expected)
-    assert_matches(run_onnxruntime(written.SerializeToString(), feeds), expected)

@@ -1,10 +1,16 @@
 """Seeded random graphs give the same results fused, unfused and in ONNX Runtime.
 
-QFUSE_RANDOM_SEEDS=1000:5000 runs that range of seeds instead of the short one.
+QFUSE_RANDOM_SEEDS=1000:5000 runs that range of seeds instead of the short one, and pytest's option --fuzz-minutes
+goes on from there for as long as it says.
 """
 
+import itertools
 import math
+import multiprocessing
 import os
+import time
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +20,7 @@ import qfuse
 from onnx_builder import assert_matches, run_onnxruntime
 from plans import assert_sound
 from qdq_builder import QdqBuilder, assert_same
+from wide_graph import STEPS, WideGraph
 
 SEEDS = range(*map(int, os.environ.get("QFUSE_RANDOM_SEEDS", "0:500").split(":")))
 MOST_ELEMENTS = 30_000
@@ -213,3 +220,47 @@ def test_random_graph(seed, int8):
         model.run(graph.feeds())
         (assert_same if int8 else assert_matches)(model.run(feeds), expected)
         assert_sound(source, model.plan(feeds))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_wide_graph(seed, tmp_path):
+    graph = WideGraph(seed)
+    source = graph.model()
+    runs = [(feeds, run_onnxruntime(source, feeds)) for feeds in (graph.feeds, *graph.other_feeds())]
+    for disable in "all", [name for name in qfuse.fusions() if graph.chance(0.25)], ():
+        model = qfuse.load(source, disable=disable)
+        for feeds, expected in runs[::-1]:
+            assert_matches(model.run(feeds), expected)
+    if graph.chance(0.2):
+        model.save(tmp_path / "saved.onnx")
+        assert_matches(run_onnxruntime(tmp_path / "saved.onnx", graph.feeds), runs[0][1])
+
+
+def test_every_step_of_a_wide_graph_can_be_kept():
+    missing, seeds = set(STEPS), iter(range(300))
+    while missing and (seed := next(seeds, None)) is not None:
+        missing -= set(WideGraph(seed).kinds)
+    assert not missing
+
+
+def test_new_seeds_for_a_while(request, tmp_path):
+    minutes = request.config.getoption("--fuzz-minutes")
+    if minutes is None:
+        pytest.skip("runs only with --fuzz-minutes")
+    tests = {
+        "f32": partial(test_random_graph, int8=False),
+        "int8": partial(test_random_graph, int8=True),
+        "wide": partial(test_wide_graph, tmp_path=tmp_path),
+    }
+    # In another process, so that a crash is one more failure with its seed.
+    new_process = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("fork"))
+    process, failures, deadline = new_process(), [], time.monotonic() + 60 * minutes
+    for seed in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count(SEEDS.stop)):
+        for kind, test in tests.items():
+            if error := process.submit(test, seed).exception():
+                failures.append(f"{kind} seed {seed}: {type(error).__name__}: {error}".splitlines()[0])
+                print(failures[-1], flush=True)
+                process = new_process() if isinstance(error, BrokenExecutor) else process
+    process.shutdown()
+    print(f"seeds {SEEDS.stop} to {seed}: {len(tests) * (seed + 1 - SEEDS.stop)} graphs, {len(failures)} failed")
+    assert not failures
