@@ -13,6 +13,11 @@ namespace {
 
 bool is_tensor(const Value* value) { return !value->type.is_sequence; }
 
+/// Passes may turn its readers into operators that only a run can compute. Sizes are never such values.
+bool may_go_to_a_kernel(const Value* value) {
+  return value && is_float(value->type.dtype) && (!value->type.has_rank || value->type.rank() > 1);
+}
+
 bool reads_only_sizes(const Node& node) { return node.op.revealed().is<ops::ShapeOf, ops::Size>(); }
 
 /// Which values a plan can compute from the shapes alone, and what that means for each node.
@@ -43,7 +48,8 @@ class Foresight {
       return deciding[0] && plans_both(node, *choice, {deciding.begin() + 1, deciding.end()}) ? Role::planned
                                                                                               : Role::alone;
     }
-    const bool folds = op.can_fold() && std::ranges::all_of(node.inputs, is_foreseen);
+    const bool folds = op.can_fold() && std::ranges::all_of(node.inputs, is_foreseen) &&
+                       std::ranges::none_of(node.inputs, may_go_to_a_kernel);
     if (op.is<ops::Loop, ops::Scan>() || (op.produces() && !folds)) return Role::alone;
     deciding = op.produces() ? std::vector(node.inputs.size(), true) : op.deciding_inputs(node.operands());
     for (const Value* output : node.outputs) foreseen_[output->id] = folds || reads_only_sizes(node);

@@ -82,6 +82,14 @@ def test_sizes_that_a_plan_knows_split_nothing():
     assert [step.kernel for step in steps if step.op == "slice"] == ["view"]
 
 
+def test_a_size_that_a_layer_computes_from_sizes():
+    g = Builder()
+    x = g.input(["n", 4])
+    scores = g.Tanh(g.linear(g.Add(g.ConstantOfShape(g.Shape(x)), g.weights(4)), 4, 1))
+    count = g.ReduceSum(g.Cast(g.Greater(scores, -2.0), to=TensorProto.INT64), [0], keepdims=0)
+    check(g.model(g.Tile(x, g.Concat(count, [1], axis=0))), [g.feeds(n=2), g.feeds(n=3)])
+
+
 def test_outputs_of_such_sizes_own_their_elements():
     g = Builder()
     x = g.input([9])
