@@ -20,6 +20,13 @@ struct Sizes {
   }
 };
 
+/// Marks an input whose elements each plan knows, so that passes leave what follows from it for the plan to compute.
+struct Planned {
+  static constexpr std::string_view name = "Planned";
+  static constexpr bool reshapes = true;
+  Type infer(const Operands& in) const { return in[0]; }
+};
+
 /// Turns a file's raw 8-bit integers into a quantized value, or back. Quantized values are unsigned, so int8 moves by
 /// 128.
 struct Relabel {

@@ -138,8 +138,8 @@ bool depends_on_data(const Value* value) {
     pending.pop_back();
     if (next == nullptr || next->constant || !seen.insert(next).second) continue;
     const Node* node = next->producer;
-    if (node && node->op.is<Sizes, ShapeOf>()) continue;
-    if (node == nullptr || !node->op.can_evaluate()) return true;
+    if (node && node->op.is<Sizes, ShapeOf, Size, Planned>()) continue;
+    if (node == nullptr || !node->op.can_fold()) return true;
     pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
   }
   return false;

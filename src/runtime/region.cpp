@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "ops/internal.hpp"
 #include "passes/passes.hpp"
 #include "runtime/planner.hpp"
 
@@ -29,6 +30,16 @@ Entry add_recent(std::vector<Entry>& entries, Entry entry, size_t limit) {
   Entry oldest = std::move(entries.back());
   entries.pop_back();
   return oldest;
+}
+
+std::vector<Declined> fuse(Graph& graph, std::span<const size_t> deciding, const CompileOptions& options) {
+  for (const size_t index : deciding) {
+    Value* input = graph.inputs()[index];
+    Node& mark = graph.add_node(ops::Planned{}, {input}, {}, graph.nodes().empty() ? nullptr : &graph.nodes().front());
+    graph.replace(input, mark.output());
+    graph.set_input(mark, 0, input);
+  }
+  return optimize(graph, options.switches, options.precision);
 }
 
 std::byte* start_of(const Buffer& buffer, Tensors inputs, Tensors outputs, std::byte* arena) {
@@ -94,8 +105,7 @@ Region::Region(RegionGraph source, ProgramContext& context)
     source_ = std::move(source.graph);
     return;
   }
-  std::ranges::copy(optimize(source.graph, context.options.switches, context.options.precision),
-                    std::back_inserter(context.declined));
+  std::ranges::copy(fuse(source.graph, deciding_, context.options), std::back_inserter(context.declined));
   fused_.push_back(std::make_shared<Fused>(std::move(source.graph)));
 }
 
@@ -108,7 +118,7 @@ std::shared_ptr<Region::Fused> Region::fused_for(std::span<const Fact> inputs) c
   Specialized special = specialize(*source_, inputs);
   if (auto known = find_recent(fused_, [&](const Fused& fused) { return fused.choices == special.choices; }))
     return known;
-  optimize(special.graph, context_.options.switches, context_.options.precision);
+  fuse(special.graph, deciding_, context_.options);
   add_recent(fused_, std::make_shared<Fused>(std::move(special.graph), std::move(special.choices)),
              max_specializations);
   return fused_.front();

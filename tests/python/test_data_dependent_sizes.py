@@ -90,6 +90,15 @@ def test_a_size_that_a_layer_computes_from_sizes():
     check(g.model(g.Tile(x, g.Concat(count, [1], axis=0))), [g.feeds(n=2), g.feeds(n=3)])
 
 
+def test_scales_computed_from_sizes_on_both_sides_of_a_split():
+    g = Builder()
+    x = g.input(["n", 4])
+    rows = g.Gather(g.Concat(x, g.Abs(x), axis=0), g.Squeeze(g.NonZero(g.Relu(g.ReduceMax(x, [1], keepdims=0))), [0]))
+    before, after = (g.Cast(g.Shape(value), to=TensorProto.FLOAT) for value in (x, rows))
+    scales = g.Ceil(g.Mul(g.Div(g.Add(g.Mul(before, 2.0), after), after), 0.5))
+    check(g.model(g.Resize(rows, None, scales)), [g.feeds(n=7), g.feeds(n=12)])
+
+
 def test_outputs_of_such_sizes_own_their_elements():
     g = Builder()
     x = g.input([9])

@@ -211,7 +211,6 @@ constexpr auto adapters = std::to_array<Adapter>({
     {"Reshape", 5, [](NodeDraft& node) { list_to_input(node, "shape", 1); }},
     {"Resize", 11, spell_out_resize},
     {"RoiAlign", 16, regions_start_at_whole_pixels},
-    {"Scan", 9, [](NodeDraft&) { fail("its form with a batch axis, before opset 9, is not supported"); }},
     {"Scatter", always, [](NodeDraft& node) { node.op_type = "ScatterElements"; }},
     {"Slice", 10, slice_bounds_to_inputs},
     {"Softmax", 13, softmax_over_one_axis},

@@ -206,6 +206,7 @@ class GraphReader {
           {name, in_context([&] { return "the attribute " + name; }, [&] { return read_attribute(attribute); })});
     }
     const int64_t opset = draft.take<int64_t>(own_opset).value_or(opset_);
+    require(draft.op_type != "Scan" || opset >= 9, "its form with a batch axis, before opset 9, is not supported");
     if (!subgraphs_of(proto).empty()) read_subgraphs(proto, draft);
     return opset;
   }
