@@ -12,6 +12,7 @@ from onnx import numpy_helper
 
 # The toolchain's pinned release ships its cases as files. Later ones compute theirs, and lack the converted models.
 FILES = Path(sysconfig.get_path("purelib", vars={"base": sys.base_prefix})) / "onnx/backend/test/data"
+NEWEST_OPSET = 29
 
 
 @dataclass

@@ -66,14 +66,18 @@ void slice_bounds_to_inputs(NodeDraft& node) {
 /// The first Resize has scales as its second input, and no choice of coordinates.
 void spell_out_resize(NodeDraft& node) {
   Value* scales = optional_input(node, 1);
-  require(scales && scales->constant, "the scales must be a constant");
-  // Its nearest neighbour rounds down on an axis that grows, and up on one that shrinks.
-  const std::vector<float> factors = scales->constant.to_vector<float>();
-  const bool shrinks = std::ranges::any_of(factors, [](float factor) { return factor < 1; });
-  const bool grows = std::ranges::any_of(factors, [](float factor) { return factor > 1; });
+  require(scales != nullptr, "the scales are missing");
   const std::string mode = node.take<std::string>("mode").value_or("nearest");
-  require(mode != "nearest" || !shrinks || !grows,
-          "growing one axis and shrinking another is not supported at opset 10");
+  // Its nearest neighbour rounds down on an axis that grows, and up on one that shrinks. Upsample only grows.
+  bool shrinks = false;
+  if (mode == "nearest" && node.op_type == "Resize") {
+    require(static_cast<bool>(scales->constant), "the scales must be a constant");
+    const std::vector<float> factors = scales->constant.to_vector<float>();
+    shrinks = std::ranges::any_of(factors, [](float factor) { return factor < 1; });
+    require(!shrinks || std::ranges::max(factors) <= 1,
+            "growing one axis and shrinking another is not supported at opset 10");
+  }
+  node.op_type = "Resize";
   node.inputs = {node.inputs[0], nullptr, scales};
   node.attributes.push_back({"mode", mode});
   node.attributes.push_back({"coordinate_transformation_mode", std::string("asymmetric")});
@@ -134,7 +138,6 @@ void parameters_for_each_channel(NodeDraft& node) {
 
 void upsample_to_resize(NodeDraft& node) {
   if (const auto scales = node.take<std::vector<float>>("scales")) set_input(node, 1, Tensor::vector(*scales));
-  node.op_type = "Resize";
   spell_out_resize(node);
 }
 

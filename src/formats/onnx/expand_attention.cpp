@@ -2,6 +2,8 @@
 #include <limits>
 
 #include "formats/onnx/expansion.hpp"
+#include "ops/linear_attention.hpp"
+#include "ops/registry.hpp"
 
 namespace qfuse::onnx {
 namespace {
@@ -171,12 +173,21 @@ Terms causal_conv_with_state(Expansion& g) {
   return {activation == "none" ? y : y * g("Sigmoid", {y}), all.slice(2, x.size(2), all.size(2))};
 }
 
+/// The states after each token are large, so the operator makes them only if it is told to.
+Terms linear_attention(Expansion& g) {
+  if (!g.wants_output(2)) return {};
+  auto op = *ops::make_op("LinearAttention", g.remaining_attributes()).as<ops::LinearAttention>();
+  op.keeps_states = true;
+  return g.add(op, {g.input(0), g.input(1), g.input(2), g.optional_input(3), g.optional_input(4), g.optional_input(5)});
+}
+
 }  // namespace
 
 std::span<const Expander> attention_expanders() {
   static constexpr Expander expanders[] = {
       {"Attention", attention},
       {"CausalConvWithState", causal_conv_with_state},
+      {"LinearAttention", linear_attention},
       {"RotaryEmbedding", rotary_embedding},
       {"TensorScatter", tensor_scatter},
   };

@@ -45,10 +45,12 @@ Terms scatter_mean(Expansion& g, std::string_view op_type) {
   const auto scatter = [&](Term data, Term updates) { return g(op_type, {data, g.input(1), updates}, attributes); };
   const Term data = g.input(0);
   if (reduction != "mean") return {scatter(data, g.input(2))};
-  require(is_float(data.type().dtype), "the mean of {} is not supported", data.type().dtype);
-  const auto ones = [&](Term x) { return g("Expand", {g.constant(Tensor::scalar(1.0)), x.shape()}); };
-  const Term sum = scatter(data.cast(DType::f64), g.input(2).cast(DType::f64));
-  return {(sum / scatter(ones(data), ones(g.input(2)))).cast(data.type().dtype)};
+  const DType dtype = data.type().dtype;
+  const DType wide = is_float(dtype) ? DType::f64 : DType::i64;
+  const Term sum = scatter(data.cast(wide), g.input(2).cast(wide));
+  const Term count = scatter(g("Expand", {sum.like(1), data.shape()}), g("Expand", {sum.like(1), g.input(2).shape()}));
+  // Integers round down.
+  return {((is_float(dtype) ? sum : sum - g("Mod", {sum, count})) / count).cast(dtype)};
 }
 
 template <bool OfSlices>
