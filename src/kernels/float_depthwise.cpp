@@ -31,8 +31,11 @@ struct Stretch {
   int64_t input_stride;
   WindowAxis x;
   Range columns;
-  /// For each vector of channels: the bias, and then the taps.
+  /// For each vector of output channels: the bias, and then the taps.
   Rows<const float> weights;
+  int64_t inputs;
+  /// The input of each output channel, in whole vectors.
+  const int32_t* sources;
   FloatSink sink;
 };
 
@@ -49,15 +52,22 @@ class Slide {
       const int64_t channels = stretch.sink.channels;
       const float* weights = stretch.weights.data;
       for (int64_t channel = 0; channel < channels; channel += lanes, weights += stretch.weights.stride) {
-        if (channel % (cache_line / 4) == 0) fetch_next_tile(stretch, column + tile_pixels, channel);
         F32 sums[tile_pixels][1];
         unrolled<tile_pixels>([&](int pixel) QFUSE_INLINE { sums[pixel][0] = hn::Load(f32, weights); });
-        if (HWY_UNLIKELY(channels - channel < lanes))
-          add_window<false>(stretch, column, channel, channels - channel, weights, sums);
-        else if (inside)
-          add_window<true>(stretch, column, channel, lanes, weights, sums);
-        else
-          add_window<false>(stretch, column, channel, lanes, weights, sums);
+        if (HWY_LIKELY(stretch.inputs == channels && channel + lanes <= channels)) {
+          if (channel % (cache_line / 4) == 0) fetch_next_tile(stretch, column + tile_pixels, channel);
+          const auto load = [](const float* from) QFUSE_INLINE { return hn::LoadU(f32, from); };
+          inside ? add_window<true>(stretch, column, channel, load, weights, sums)
+                 : add_window<false>(stretch, column, channel, load, weights, sums);
+        } else {
+          // A last vector, or channels that have several filters each.
+          const int32_t first = stretch.sources[channel];
+          const auto picks =
+              hn::IndicesFromVec(f32, hn::Sub(hn::Load(i32, stretch.sources + channel), hn::Set(i32, first)));
+          const auto load = [&, left = stretch.inputs - first](const float* from)
+                                QFUSE_INLINE { return hn::TableLookupLanes(load_up_to(f32, from, left), picks); };
+          add_window<false>(stretch, column, first, load, weights, sums);
+        }
         drain(stretch.sink, sums, column - stretch.columns.begin, channel, pixels);
       }
     }
@@ -77,8 +87,8 @@ class Slide {
     }
   }
 
-  template <bool inside>
-  static HWY_INLINE void add_window(const Stretch& stretch, int64_t column, int64_t channel, int64_t count,
+  template <bool inside, class Load>
+  static HWY_INLINE void add_window(const Stretch& stretch, int64_t column, int64_t channel, const Load& load,
                                     const float* weights, F32 (&sums)[tile_pixels][1]) {
     const WindowAxis& x = stretch.x;
     const int64_t hop = width == 1 ? x.stride : 1;
@@ -92,7 +102,7 @@ class Slide {
         const float* from = line.input + source * stretch.input_stride + channel;
         unrolled<(tile_pixels - 1) * stride + width>([&](int index) QFUSE_INLINE {
           if (inside || HWY_LIKELY(static_cast<uint64_t>(source) < static_cast<uint64_t>(x.input))) {
-            const F32 input = load_up_to(f32, from, count);
+            const F32 input = load(from);
             unrolled<tile_pixels>([&](int pixel) QFUSE_INLINE {
               const int tap = index - pixel * stride;
               if (tap >= 0 && tap < width) sums[pixel][0] = hn::MulAdd(input, w[tap], sums[pixel][0]);
@@ -126,9 +136,13 @@ class FloatDepthwise final : public FloatLayer {
   FloatDepthwise(const FloatWeights& weights, Isa isa, PageHeap& heap)
       : isa_(isa),
         epilogue_(weights.epilogue, isa),
+        inputs_(weights.shape.groups),
         channels_(weights.shape.outputs),
         vector_stride_((1 + weights.shape.taps()) * lanes),
-        weights_(heap.take<float>(ceil_div(channels_, lanes) * vector_stride_)) {
+        weights_(heap.take<float>(ceil_div(channels_, lanes) * vector_stride_)),
+        sources_(heap.take<int32_t>(round_up(channels_, lanes))) {
+    for (int64_t lane = 0; int32_t& source : sources_)
+      source = static_cast<int32_t>(std::min(lane++ / (channels_ / inputs_), inputs_ - 1));
     for (int64_t channel = 0; channel < channels_; ++channel) {
       float* to = &weights_[channel / lanes * vector_stride_ + channel % lanes];
       *to = weights.bias(channel);
@@ -171,6 +185,8 @@ class FloatDepthwise final : public FloatLayer {
              x,
              columns,
              {weights_.data(), vector_stride_},
+             inputs_,
+             sources_.data(),
              epilogue_.sink(buffers, pixels.begin, {0, channels_}, sums)});
       if (epilogue_.needs_buffer()) epilogue_.finish(buffers, pixels, {0, channels_}, sums);
       tile += count;
@@ -196,9 +212,11 @@ class FloatDepthwise final : public FloatLayer {
 
   Isa isa_;
   FloatEpilogue epilogue_;
+  int64_t inputs_;
   int64_t channels_;
   int64_t vector_stride_;
   std::span<float> weights_;
+  std::span<int32_t> sources_;
 };
 
 std::unique_ptr<FloatLayer> make_float_depthwise(const FloatWeights& weights, Isa isa, PageHeap& heap) {

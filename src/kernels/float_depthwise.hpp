@@ -4,7 +4,7 @@
 
 namespace qfuse::kernels {
 
-/// A convolution with one filter for each channel.
+/// A convolution whose filters each read one channel.
 std::unique_ptr<FloatLayer> pack_float_depthwise(const FloatWeights& weights, Isa isa, PageHeap& heap);
 
 }  // namespace qfuse::kernels

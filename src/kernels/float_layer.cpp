@@ -12,6 +12,8 @@ namespace {
 constexpr double fetch_pixels = 12;
 /// More planes than this would crowd each other out of the first cache.
 constexpr int64_t max_planes = 16;
+/// A window's offsets reach through all planes, in 32 bits.
+constexpr int64_t max_plane_pixels = 1 << 24;
 
 double vectors_in(int64_t channels, int64_t lanes) { return static_cast<double>(ceil_div(channels, lanes)); }
 
@@ -42,7 +44,9 @@ bool suits_winograd(const FilterShape& shape, const Geometry& geometry) {
 FloatForm choose_float_form(const FilterShape& shape, const Geometry& geometry, Isa isa, bool may_use_winograd) {
   const int64_t lanes = float_gemm(isa).lanes;
   const bool is_narrow = shape.groups == 1 && shape.outputs < 2 * lanes && narrow_run(shape, lanes) >= lanes;
-  if (shape.inputs_per_group == 1 && shape.outputs == shape.groups && !is_narrow) return FloatForm::depthwise;
+  const int64_t filters = shape.outputs / shape.groups;
+  const bool has_few_filters = filters == 1 || (shape.groups > 1 && filters < lanes);
+  if (shape.inputs_per_group == 1 && has_few_filters && !is_narrow) return FloatForm::depthwise;
 
   const auto pixels = static_cast<double>(geometry.z.output * geometry.y.output * geometry.x.output) + fetch_pixels;
   FloatForm best = geometry.output_pixels() <= 2 ? FloatForm::few_pixels : FloatForm::direct;
@@ -61,7 +65,8 @@ FloatForm choose_float_form(const FilterShape& shape, const Geometry& geometry, 
 }
 
 bool reads_planes(const FilterShape& shape, const Geometry& geometry, FloatForm form) {
-  return form == FloatForm::direct && shape.groups == 1 && shape.inputs() <= max_planes && geometry.z == WindowAxis{};
+  return form == FloatForm::direct && shape.groups == 1 && shape.inputs() <= max_planes && geometry.z == WindowAxis{} &&
+         geometry.y.input * geometry.x.input <= max_plane_pixels;
 }
 
 std::unique_ptr<FloatLayer> pack_float_layer(const FloatWeights& weights, FloatForm form, Isa isa, PageHeap& heap) {

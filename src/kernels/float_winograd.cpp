@@ -212,7 +212,12 @@ class FloatWinograd final : public FloatLayer {
       }
     };
     const bool inside = top >= 0 && top + span <= y.input && left >= 0 && left + span <= x.input;
-    for (int64_t channel = 0; channel < inputs_; channel += lanes)
+    for (int64_t channel = 0; channel < inputs_; channel += lanes) {
+      // The CPU does not foresee loads that skip from pixel to pixel. These are the next tile's.
+      for (int row = 0; channel % (cache_line / 4) == 0 && row < span; ++row)
+        unrolled<side>([&](int column) QFUSE_INLINE {
+          __builtin_prefetch(first + row * row_step + (span + column) * input.stride + channel);
+        });
       if (inside && channel + lanes <= inputs_)
         transform(channel, [](const float* from, int, int) QFUSE_INLINE { return hn::LoadU(f32, from); });
       else
@@ -220,6 +225,7 @@ class FloatWinograd final : public FloatLayer {
           const bool real = Range{0, y.input}.contains(top + row) && Range{0, x.input}.contains(left + column);
           return real ? load_up_to(f32, from, inputs_ - channel) : hn::Zero(f32);
         });
+    }
   }
 
   /// `from` has a row for each point.

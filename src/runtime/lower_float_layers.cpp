@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "base/float16.hpp"
 #include "kernels/float_layer.hpp"
 #include "kernels/float_product.hpp"
@@ -151,8 +153,10 @@ bool float_matmul(Planner& planner, const Node& node) {
   const bool is_float = node.op.is<ops::MatMul>() && node.output()->type.dtype == DType::f32;
   if (!is_float && !node.op.is<ops::Bf16Product>()) return false;
   const auto read = [&](const Value* value) {
-    return is_float ? Operand{planner.placed(value)}
-                    : planner.read(value, row_major(value->type.rank()), Spacing::dense);
+    // Our kernel takes any strides, as long as the offsets along a row fit in 32 bits.
+    const Placed placed = planner.placed(value);
+    if (is_float && planner.buffer(placed).bytes < std::numeric_limits<int32_t>::max()) return Operand{placed};
+    return planner.read(value, row_major(value->type.rank()), Spacing::dense);
   };
   const Operand a = read(node.input(0));
   const Operand b = read(node.input(1));

@@ -144,13 +144,15 @@ TEST_P(FloatLayers, MatchWithVectorsAlongTheWindow) {
 }
 
 TEST_P(FloatLayers, MatchDepthwise) {
+  for (const int64_t filters : {2, 4, 7}) check({depthwise, padded_square(1, 4, 20, 3, 1), 1, 10 * filters, 10});
   for (const int64_t kernel : {3, 5, 7})
     for (const int64_t stride : {1, 2})
       for (const int64_t width : {2, 8, 35})
         for (const int64_t channels : {3, 16, 21})
           check({depthwise, padded_square(1, 4, width, kernel, stride), 1, channels, channels});
   for (int index = 0; index < 40; ++index)
-    run_case([&](Dice& dice) { expect_layer(dice, {depthwise, random_geometry(dice), 1, 19, 19}); });
+    run_case(
+        [&](Dice& dice) { expect_layer(dice, {depthwise, random_geometry(dice), 1, 19 * dice.between(1, 3), 19}); });
 }
 
 TEST_P(FloatLayers, MatchInWinogradsTiles) {
