@@ -2,7 +2,9 @@
 
 #include <bit>
 #include <cmath>
+#include <numbers>
 #include <random>
+#include <utility>
 
 #include "ops/checks.hpp"
 #include "ops/element_type.hpp"
@@ -16,12 +18,13 @@ std::mt19937_64 next_generator(const Random& op) {
   return std::mt19937_64(seed << 32 | op.draws->fetch_add(1));
 }
 
-/// In [0, 1), and so still once it is a float.
-double uniform(std::mt19937_64& generator) { return static_cast<double>(generator() >> 40) * 0x1p-24; }
+/// In [0, 1), from the lowest 24 bits.
+float uniform(uint64_t bits) { return static_cast<float>(static_cast<int32_t>(bits & 0xffffff)) * 0x1p-24F; }
 
-void fill_with(const Tensor& output, const std::function<double()>& draw) {
-  const Tensor numbers(DType::f64, output.shape());
-  std::ranges::generate(numbers.elements<double>(), draw);
+template <class Draw>
+void fill_with(const Tensor& output, const Draw& draw) {
+  const Tensor numbers(dtype_of<decltype(draw())>, output.shape());
+  std::ranges::generate(numbers.elements<decltype(draw())>(), draw);
   copy_dense(converted(numbers, output.dtype()), output);
 }
 
@@ -35,13 +38,21 @@ Type Random::float_type(Dims shape, DType otherwise) const {
 
 void RandomNormalLike::evaluate(Tensors, Tensors out) const {
   std::mt19937_64 generator = next_generator(*this);
-  std::normal_distribution<double> normal;
-  fill_with(out[0], [&] { return mean + scale * normal(generator); });
+  // Box and Muller's method makes two at a time, several times faster than the standard library.
+  std::optional<float> second;
+  fill_with(out[0], [&] {
+    if (second) return mean + *std::exchange(second, std::nullopt);
+    const uint64_t bits = generator();
+    const float radius = scale * std::sqrt(-2 * std::log(1 - uniform(bits)));
+    const float angle = 2 * std::numbers::pi_v<float> * uniform(bits >> 32);
+    second = radius * std::sin(angle);
+    return mean + radius * std::cos(angle);
+  });
 }
 
 void RandomUniformLike::evaluate(Tensors, Tensors out) const {
   std::mt19937_64 generator = next_generator(*this);
-  fill_with(out[0], [&] { return low + (double{high} - low) * uniform(generator); });
+  fill_with(out[0], [&] { return low + (double{high} - low) * uniform(generator()); });
 }
 
 Type Multinomial::infer(const Operands& in) const {
@@ -66,7 +77,7 @@ void Multinomial::evaluate(Tensors in, Tensors out) const {
   int64_t drawn = 0;
   fill_with(out[0], [&] {
     const std::span<double> steps = row(drawn++ / sample_size);
-    return static_cast<double>(std::ranges::upper_bound(steps, uniform(generator) * steps.back()) - steps.begin());
+    return static_cast<int64_t>(std::ranges::upper_bound(steps, uniform(generator()) * steps.back()) - steps.begin());
   });
 }
 

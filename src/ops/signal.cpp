@@ -26,29 +26,34 @@ class Fourier {
     const double turn = (inverse ? 2 : -2) * std::numbers::pi;
     for (int64_t i = 0; i < length; ++i)
       roots_[i] = std::polar(1.0, turn * static_cast<double>(i) / static_cast<double>(length));
+    for (int64_t count = length, radix = 2; levels_.empty() || count > 1; count /= radix) {
+      while (radix * radix <= count && count % radix != 0) ++radix;
+      if (radix * radix > count) radix = count;
+      levels_.push_back({radix, count / radix, length / count});
+    }
   }
 
-  /// Transforms every `stride`th element.
-  void transform(const Complex* from, Complex* to, int64_t stride = 1) {
-    const int64_t length = std::ssize(roots_);
-    const int64_t count = length / stride;
-    int64_t radix = 2;
-    while (radix * radix <= count && count % radix != 0) ++radix;
-    if (radix * radix > count) radix = count;
-    const int64_t rest = count / radix;
+  void transform(const Complex* from, Complex* to, size_t level = 0) {
+    const auto [radix, rest, stride] = levels_[level];
     for (int64_t part = 0; part < radix; ++part) {
       if (rest == 1)
         to[part] = from[part * stride];
       else
-        transform(from + part * stride, to + part * rest, stride * radix);
+        transform(from + part * stride, to + part * rest, level + 1);
     }
     for (int64_t first = 0; first < rest; ++first) {
+      if (radix == 2) {
+        const Complex odd = times(to[first + rest], roots_[first * stride]);
+        to[first + rest] = to[first] - odd;
+        to[first] += odd;
+        continue;
+      }
       for (int64_t part = 0; part < radix; ++part) parts_[part] = to[first + part * rest];
-      for (int64_t bin = first; bin < count; bin += rest) {
+      for (int64_t bin = first; bin < radix * rest; bin += rest) {
         Complex sum = parts_[0];
         for (int64_t part = 1, root = 0; part < radix; ++part) {
           root += bin * stride;
-          if (root >= length) root -= length;
+          if (root >= std::ssize(roots_)) root -= std::ssize(roots_);
           sum += times(parts_[part], roots_[root]);
         }
         to[bin] = sum;
@@ -57,6 +62,14 @@ class Fourier {
   }
 
  private:
+  /// Joins `radix` transforms of `rest` elements each into that of every `stride`th element.
+  struct Level {
+    int64_t radix;
+    int64_t rest;
+    int64_t stride;
+  };
+
+  std::vector<Level> levels_;
   std::vector<Complex> roots_;
   std::vector<Complex> parts_;
 };
@@ -110,14 +123,14 @@ void DFT::evaluate(Tensors in, Tensors out) const {
     std::vector<Complex> signal(length);
     std::vector<Complex> spectrum(length);
     for (int64_t line = lines.begin; line < lines.end; ++line) {
-      for (int64_t i = 0; i < std::min(length, from.length); ++i) {
-        const double* number = &signals.elements<double>()[(from.start(line) + i * from.width) * from_parts];
+      for (int64_t i = 0, start = from.start(line); i < std::min(length, from.length); ++i) {
+        const double* number = &signals.elements<double>()[(start + i * from.width) * from_parts];
         signal[i] = {number[0], from_parts == 2 ? number[1] : 0};
       }
       for (int64_t i = length / 2 + 1; to_parts == 1 && i < length; ++i) signal[i] = std::conj(signal[length - i]);
       fourier.transform(signal.data(), spectrum.data());
-      for (int64_t i = 0; i < to.length; ++i) {
-        double* number = &results.elements<double>()[(to.start(line) + i * to.width) * to_parts];
+      for (int64_t i = 0, start = to.start(line); i < to.length; ++i) {
+        double* number = &results.elements<double>()[(start + i * to.width) * to_parts];
         number[0] = spectrum[i].real() * scale;
         if (to_parts == 2) number[1] = spectrum[i].imag() * scale;
       }

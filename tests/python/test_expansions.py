@@ -69,7 +69,7 @@ def images():
 
 
 def signals():
-    for length in (1, 7, 16, 60):
+    for length in (1, 2, 7, 16, 60, 147):
         yield case("DFT", X(2, length, 2), inverse=length % 2)
     yield case("DFT", X(5, 9, 3, 1), 12, 1, onesided=1)
     yield case("DFT", X(2, 9, 3, 2), 4, axis=1, opset=17)
