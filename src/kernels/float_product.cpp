@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t macs_per_thread = 30'000;
 /// The floats of a core's second cache that a task's packed columns may take.
-constexpr int64_t cache_budget = 48 << 10;
+constexpr int64_t cache_budget = 96 << 10;
 constexpr int64_t block_rows = FloatGemm::row_grain;
 
 Layout stack_of(const Layout& matrices) {
@@ -22,8 +22,8 @@ Layout stack_of(const Layout& matrices) {
 /// The first operand is read where it lies. A task packs its columns of the second into panels.
 class Product {
  public:
-  Product(const Layout& a, const Layout& b, Isa isa, int thread_limit)
-      : gemm_(float_gemm(isa)),
+  Product(const Layout& a, const Layout& b, const FloatGemm& gemm, int thread_limit)
+      : gemm_(gemm),
         matrices_({Layout::dense(stack_of(a).shape), stack_of(a), stack_of(b)}),
         rows_(a.shape.rbegin()[1]),
         depth_(a.shape.back()),
@@ -40,11 +40,13 @@ class Product {
       if (!packers_.contains(panel.size()))
         packers_.emplace(panel.size(), StridedCopy({{depth_, panel.size()}, {depth_stride_, column_stride_}},
                                                    {{depth_, panel.size()}, {width_of(panel), 1}}, 4));
-    // Each part of the rows packs the same columns, but its results are where the next step's thread looks for them.
+    // Each part of the rows packs the same columns, but its results lie where the next step's thread looks for them.
+    // So rows are shared out if there is little to pack.
     const int64_t parts = matrices_.size() % threads_ == 0 ? 1 : ceil_div(threads_, matrices_.size() % threads_);
-    row_parts_ = std::clamp<int64_t>(rows_ / (2 * block_rows), 1, parts);
-    column_parts_ =
-        std::min(std::ssize(panels_), std::max(ceil_div(depth_ * columns_, cache_budget), ceil_div(parts, row_parts_)));
+    const int64_t fewest = ceil_div(depth_ * columns_, cache_budget);
+    row_parts_ =
+        std::clamp<int64_t>(rows_ / (2 * block_rows), 1, ceil_div(parts, std::min(fewest, std::ssize(panels_))));
+    column_parts_ = std::min(std::ssize(panels_), round_up(fewest, ceil_div(parts, row_parts_)));
   }
 
   void operator()(const Buffers& buffers) const {
@@ -112,10 +114,64 @@ class Product {
   std::map<int64_t, StridedCopy> packers_;
 };
 
+Layout transposed(Layout matrices) {
+  std::swap(matrices.shape.rbegin()[0], matrices.shape.rbegin()[1]);
+  std::swap(matrices.strides.rbegin()[0], matrices.strides.rbegin()[1]);
+  return matrices;
+}
+
+bool suits_one_column(const Layout& a, const Layout& b, int64_t lanes) {
+  return b.shape.back() == 1 && a.strides.back() == 1 && a.shape.back() >= 2 * lanes;
+}
+
+/// With one column, vectors run along the rows. The last one ends with its row, and meets zeros where it overlaps.
+Kernel times_one_column(const Layout& a, const Layout& b, const FloatGemm& gemm, int thread_limit) {
+  const int64_t rows = a.shape.rbegin()[1];
+  const int64_t depth = a.shape.back();
+  const int64_t overlap = round_up(depth, gemm.lanes) - depth;
+  std::vector<int32_t> offsets;
+  for (int64_t k = 0; k < depth; k += gemm.lanes)
+    offsets.push_back(static_cast<int32_t>(std::min(k, depth - gemm.lanes) * 4));
+  const StridedLoop<3> matrices({Layout::dense(stack_of(a).shape), stack_of(a), stack_of(b)});
+  const int threads = threads_for(a.size(), macs_per_thread / 2, thread_limit);
+
+  return [=, row_stride = a.strides.rbegin()[1], step = b.strides.rbegin()[1]](const Buffers& buffers) {
+    parallel_ranges(matrices.size() * rows, threads, [&](Range range) {
+      auto* column = reinterpret_cast<float*>(thread_scratch((depth + overlap) * 4));
+      const int64_t whole = depth - depth % gemm.lanes;
+      std::fill_n(column + whole, overlap, 0.0F);
+      for (int64_t first = range.begin; first < range.end;) {
+        const auto [matrix, left, right] = matrices.offsets_at(first / rows);
+        const float* factors = reinterpret_cast<const float*>(buffers.addend.data) + right;
+        for (int64_t k = 0; k < depth; ++k) column[k < whole ? k : k + overlap] = factors[k * step];
+        const uint8_t* starts[block_rows];
+        for (const int64_t end = std::min(range.end, (matrix + 1) * rows); first < end;) {
+          const int64_t count = std::min(block_rows, end - first);
+          for (int64_t row = 0; row < count; ++row)
+            starts[row] = reinterpret_cast<const uint8_t*>(buffers.input.data) +
+                          (left + (first - matrix * rows + row) * row_stride) * 4;
+          gemm.along_depth[0]({.rows = starts,
+                               .row_count = count,
+                               .offsets = offsets,
+                               .weights = {column, gemm.lanes},
+                               .sink = {{reinterpret_cast<float*>(buffers.output.data) + first, 1}}});
+          first += count;
+        }
+      }
+    });
+  };
+}
+
 }  // namespace
 
 Kernel plan_float_product(const Layout& a, const Layout& b, Isa isa, int threads) {
-  if (a.shape.back() > 0) return Product(a, b, isa, threads);
+  const FloatGemm gemm = float_gemm(isa);
+  if (suits_one_column(a, b, gemm.lanes)) return times_one_column(a, b, gemm, threads);
+  if (suits_one_column(transposed(b), transposed(a), gemm.lanes))
+    return [multiply = times_one_column(transposed(b), transposed(a), gemm, threads)](const Buffers& buffers) {
+      multiply({buffers.addend, buffers.output, buffers.input});
+    };
+  if (a.shape.back() > 0) return Product(a, b, gemm, threads);
   return [count = stack_of(a).size() * a.shape.rbegin()[1] * b.shape.back()](const Buffers& buffers) {
     std::fill_n(reinterpret_cast<float*>(buffers.output.data), count, 0.0F);
   };

@@ -172,12 +172,12 @@ TEST_P(FloatLayers, MatchInWinogradsTiles) {
 }
 
 TEST_P(FloatLayers, ProductsReadTheirOperandsWhereTheyLie) {
-  for (int index = 0; index < 60; ++index)
+  for (int index = 0; index < 150; ++index)
     run_case([&](Dice& dice) {
       const int64_t stack = dice.between(1, 3);
-      const int64_t rows = dice.one_of({1, 2, 7, 25, 101});
-      const int64_t depth = dice.one_of({1, 9, 40});
-      const int64_t columns = dice.one_of({3, 16, 43, 80});
+      const int64_t rows = dice.one_of({1, 1, 2, 7, 25, 101});
+      const int64_t depth = dice.one_of({1, 9, 37, 48});
+      const int64_t columns = dice.one_of({1, 1, 3, 16, 43, 80});
       const auto order = [&] { return dice.one_of<AxisOrder>({{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {2, 1, 0}}); };
       const Layout a = Layout::dense({stack, rows, depth}, order());
       const Layout b = Layout::dense({dice.one_in(3) ? 1 : stack, depth, columns}, order());
