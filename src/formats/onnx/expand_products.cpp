@@ -140,7 +140,8 @@ Terms einsum(Expansion& g) {
   for (size_t start = 0; start <= left.size();) {
     const std::string subscripts = left.substr(start, left.find(',', start) - start);
     start += subscripts.size() + 1;
-    const Term input = g.input(std::ssize(factors));
+    Term input = g.input(std::ssize(factors));
+    if (size_of(input.type().dtype) < 4) input = input.cast(DType::i32);  // ONNX's MatMul has no narrower integers.
     Labels labels = parse_labels(subscripts, input.rank() + 3 - std::ssize(subscripts));
     require(std::ssize(labels) == input.rank(), "the subscripts '{}' do not fit {}", subscripts, input.type());
     for (const int label : labels) ++uses[label];
@@ -163,7 +164,7 @@ Terms einsum(Expansion& g) {
     product = contract(g, product, factors[next], needed);
   }
   product.sum_all_but(result);
-  return {product.term.transpose(product.axes(result))};
+  return {product.term.transpose(product.axes(result)).cast(g.input(0).type().dtype)};
 }
 
 /// For integers, and from opset 29 on for a first input of any rank.
