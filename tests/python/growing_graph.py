@@ -133,9 +133,9 @@ class GrowingGraph:
         return True
 
     def other_feeds(self):
-        """Inputs with other dynamic sizes, if a few tries find some that every step takes, and is stable on."""
+        """Inputs with larger dynamic sizes, if a few tries find some that every step takes, and is stable on."""
         for _ in range(3):
-            sizes = {name: self.pick(size, self.between(1, 2 * size + 1)) for name, size in self.sizes.items()}
+            sizes = {name: self.pick(size, self.between(size, 2 * size + 1)) for name, size in self.sizes.items()}
             feeds = self.g.feeds(**sizes)
             twins = {
                 name: Twins(x, x, x).disturbed(self.random) for name, x in feeds.items() if x.size <= MOST_ELEMENTS

@@ -284,7 +284,8 @@ class WideGraph(GrowingGraph):
     @step(2, IMAGES)
     def channel_norm(self, x):
         channels = x.shape[1]
-        if self.chance(0.4):
+        # ONNX Runtime normalizes a lone element inaccurately, and lets a lone channel's scale serve many.
+        if self.chance(0.4) or 1 in (channels, math.prod(x.shape[2:])):
             return self.g.batch_norm(x, channels)
         operands = x, self.g.positive(channels), self.g.weights(channels)
         if self.g.opset >= 21 and self.chance(0.5):
