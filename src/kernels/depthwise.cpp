@@ -4,6 +4,7 @@
 
 #include "base/thread_pool.hpp"
 #include "kernels/depthwise_row.hpp"
+#include "kernels/map_bytes.hpp"
 
 namespace qfuse::kernels {
 namespace {
@@ -37,9 +38,10 @@ class Depthwise final : public Int8Layer {
  public:
   Depthwise(const Int8Weights& weights, Epilogue epilogue, Isa isa, PageHeap& heap)
       : isa_(isa),
-        kernel_(depthwise_kernel(isa)),
+        kernel_(depthwise_kernel(isa, !weights.weight_zero_points.empty())),
         finish_(finish_block_for(isa)),
         epilogue_(std::move(epilogue)),
+        map_(weights.byte_map, isa),
         channels_(weights.outputs),
         lanes_(round_up(channels_, kernel_.block())),
         zero_point_(weights.zero_point) {
@@ -87,8 +89,9 @@ class Depthwise final : public Int8Layer {
       start_[lane] = static_cast<int32_t>(start_[lane] * factor);
       for (int64_t y = 0; y < weights.height; ++y)
         for (int64_t x = 0; x < weights.width; ++x) {
-          const int64_t field =
-              (weights.values[(channel * weights.height + y) * weights.width + x] * factor) & ((1 << bits) - 1);
+          const int64_t weight =
+              weights.values[(channel * weights.height + y) * weights.width + x] - weights.zero_of(channel);
+          const int64_t field = (weight * factor) & ((1 << bits) - 1);
           const bool is_lone_row = kernel_.taps == 2 && y % 2 == 0 && y + 1 == weights.height;
           const int64_t ahead = is_lone_row ? (weights.width - 1 - x) % 2 : 0;
           weights_[((lane / block * weights.width + x + ahead) * groups + y / kernel_.taps) * block + lane % block] |=
@@ -133,6 +136,7 @@ class Depthwise final : public Int8Layer {
       part.sink.sums = {reinterpret_cast<int32_t*>(scratch), lanes_};
       kernel_.convolve(part);
       if (!requantizer_) finish_(epilogue_, {scratch, DType::i32, lanes_, {scale}, pixels, channels}, buffers);
+      map_.in_place(buffers.output, pixels, channels);
     }
   }
 
@@ -140,6 +144,7 @@ class Depthwise final : public Int8Layer {
   DepthwiseKernel kernel_;
   FinishBlock finish_;
   Epilogue epilogue_;
+  ByteMapper map_;
   int64_t channels_;
   int64_t lanes_;
   std::optional<int32_t> zero_point_;

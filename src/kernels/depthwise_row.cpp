@@ -249,7 +249,8 @@ void convolve(const DepthwiseRow& row) {
   convolve_blocks<Taps, 0, 0>(row);
 }
 
-DepthwiseKernel describe_depthwise(Isa isa) {
+DepthwiseKernel describe_depthwise(Isa isa, bool wide) {
+  if (wide) return {lanes, WordTaps::taps, convolve<WordTaps>};
   return with_dot(isa, []<class Dot>(Dot) {
     // A channel has too few weights to find them partners that fit in 16 bits.
     using Taps = std::conditional_t<Dot::native, ByteTaps<Dot>, WordTaps>;
@@ -264,7 +265,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace qfuse::kernels {
 
-DepthwiseKernel depthwise_kernel(Isa isa) { return QFUSE_FOR_ISA(isa, describe_depthwise)(isa); }
+DepthwiseKernel depthwise_kernel(Isa isa, bool wide) { return QFUSE_FOR_ISA(isa, describe_depthwise)(isa, wide); }
 
 }  // namespace qfuse::kernels
 #endif

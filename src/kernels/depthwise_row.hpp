@@ -43,6 +43,7 @@ struct DepthwiseKernel {
   }
 };
 
-DepthwiseKernel depthwise_kernel(Isa isa);
+/// `wide` weights don't fit a byte.
+DepthwiseKernel depthwise_kernel(Isa isa, bool wide);
 
 }  // namespace qfuse::kernels

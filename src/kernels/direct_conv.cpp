@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/thread_pool.hpp"
+#include "kernels/map_bytes.hpp"
 #include "kernels/panels.hpp"
 #include "kernels/windows.hpp"
 
@@ -34,6 +35,7 @@ class DirectConv final : public Int8Layer {
         gemm_(gemm_kernel(isa)),
         finish_(finish_block_for(isa)),
         epilogue_(std::move(epilogue)),
+        map_(weights.byte_map, isa),
         inputs_(weights.inputs()),
         outputs_(weights.outputs),
         taps_(weights.height * weights.width),
@@ -122,6 +124,8 @@ class DirectConv final : public Int8Layer {
         gemm_.multiply[(channels.size() - 1) / gemm_.lanes](product);
         if (!requantizer_) finish_(epilogue_, {sums, DType::i32, width, {meaning.scale}, rows, channels}, buffers);
       }
+      map_.in_place(buffers.output, rows,
+                    {packed_.panels[panels.begin].channels.begin, packed_.panels[panels.end - 1].channels.end});
     }
   }
 
@@ -129,6 +133,7 @@ class DirectConv final : public Int8Layer {
   GemmKernel gemm_;
   FinishBlock finish_;
   Epilogue epilogue_;
+  ByteMapper map_;
   int64_t inputs_;
   int64_t outputs_;
   int64_t taps_;

@@ -10,15 +10,16 @@ namespace qfuse::kernels {
 int32_t Int8Weights::start_of(int64_t channel) const {
   if (zero_point == 0) return 0;
   const std::span<const int8_t> own = values.subspan(channel * depth(), depth());
-  return -zero_point.value_or(1) * std::accumulate(own.begin(), own.end(), 0);
+  return -zero_point.value_or(1) *
+         std::accumulate(own.begin(), own.end(), static_cast<int32_t>(-zero_of(channel) * depth()));
 }
 
 int64_t Int8Weights::largest_sum(int64_t channel) const {
   int32_t positive = 0;
   int32_t negative = 0;
-  for (const int8_t weight : values.subspan(channel * depth(), depth())) {
-    positive += std::max<int32_t>(weight, 0);
-    negative -= std::min<int32_t>(weight, 0);
+  for (const int32_t zero = zero_of(channel); const int8_t value : values.subspan(channel * depth(), depth())) {
+    positive += std::max(value - zero, 0);
+    negative -= std::min(value - zero, 0);
   }
   const int64_t above = 255 - zero_point.value_or(0);
   const int64_t below = zero_point.value_or(255);

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "base/byte_map.hpp"
 #include "base/memory.hpp"
 #include "kernels/epilogue.hpp"
 
@@ -26,9 +27,14 @@ struct Int8Weights {
   /// The input's zero point, which the sums leave out and the padding is filled with. Without one, each run gives
   /// it as `Buffers::meaning`, with a scale that the sums are multiplied by before their epilogue.
   std::optional<int32_t> zero_point = 0;
+  /// What each output channel's values stand above. Empty for zeros.
+  std::span<const int8_t> weight_zero_points{};
+  /// For the bytes that the epilogue stores.
+  ByteMap byte_map{};
 
   int64_t inputs() const { return inputs_per_group * groups; }
   int64_t depth() const { return inputs_per_group * height * width; }
+  int32_t zero_of(int64_t channel) const { return weight_zero_points.empty() ? 0 : weight_zero_points[channel]; }
   /// What a channel's sum starts from, so that the activations need not have their zero point subtracted. Where
   /// each run has its own, this is for a zero point of 1.
   int32_t start_of(int64_t channel) const;

@@ -33,6 +33,12 @@ class VectorRequantizer {
       const Requantizer& folded = *sink.requantizer;
       scale_ = folded.scale + sink.lane + lane;
       bias_ = folded.bias + sink.lane + lane;
+      if (folded.first_scale != nullptr) {
+        first_scale_ = folded.first_scale + sink.lane + lane;
+        first_bias_ = folded.first_bias + sink.lane + lane;
+        first_low_ = hn::Set(i32, folded.first_low);
+        first_high_ = hn::Set(i32, folded.first_high);
+      }
       addend_scale_ = hn::Set(f32, folded.addend_scale);
       zero_point_ = hn::Set(i16, folded.zero_point);
       low_ = hn::Set(u8, folded.low);
@@ -44,7 +50,9 @@ class VectorRequantizer {
   HWY_INLINE I32 level(I32 sum, int64_t lane, const uint8_t* addend = nullptr) const {
     if constexpr (finish == Finish::fixed_point)
       return level_of_product(hn::Mul(sum, hn::Load(i32, multiplier_ + lane)), lane);
-    F32 real = multiply_add(hn::ConvertTo(f32, sum), hn::Load(f32, scale_ + lane), hn::Load(f32, bias_ + lane));
+    if (finish == Finish::add_and_requantize && first_scale_ != nullptr)
+      sum = hn::Clamp(round_in_range(scaled(sum, first_scale_ + lane, first_bias_ + lane)), first_low_, first_high_);
+    F32 real = scaled(sum, scale_ + lane, bias_ + lane);
     if constexpr (finish == Finish::add_and_requantize)
       real = multiply_add(load_as_floats(addend + lane, lanes), addend_scale_, real);
     return round_in_range(real);
@@ -67,6 +75,10 @@ class VectorRequantizer {
   }
 
  private:
+  static HWY_INLINE F32 scaled(I32 sum, const float* scale, const float* bias) {
+    return multiply_add(hn::ConvertTo(f32, sum), hn::Load(f32, scale), hn::Load(f32, bias));
+  }
+
   HWY_INLINE I16 words(I32 a, I32 b) const {
     const I16 both = hn::ReorderDemote2To(i16, a, b);
     return finish == Finish::fixed_point ? both : hn::SaturatedAdd(both, zero_point_);
@@ -82,6 +94,10 @@ class VectorRequantizer {
   const int32_t* shift_ = nullptr;
   const float* scale_ = nullptr;
   const float* bias_ = nullptr;
+  const float* first_scale_ = nullptr;
+  const float* first_bias_ = nullptr;
+  I32 first_low_ = hn::Zero(i32);
+  I32 first_high_ = hn::Zero(i32);
   F32 addend_scale_ = hn::Zero(f32);
   I16 zero_point_ = hn::Zero(i16);
   U8 low_ = hn::Zero(u8);

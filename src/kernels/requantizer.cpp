@@ -1,6 +1,7 @@
 #include "kernels/requantizer.hpp"
 
 #include <cmath>
+#include <tuple>
 
 #include "kernels/fixed_point.hpp"
 
@@ -39,6 +40,44 @@ std::optional<Requantizer> fold_to_integers(const Epilogue& epilogue, const Int8
       .finish = Finish::fixed_point, .multiplier = heap.copy(multiplier).data(), .shift = heap.copy(shift).data()};
 }
 
+/// The levels that the clamps at the front of `stages` leave. Drops those stages.
+std::pair<uint8_t, uint8_t> take_clamps(std::span<const Stage>& stages, Quantization meaning) {
+  std::pair<uint8_t, uint8_t> bounds{0, 255};
+  for (; !stages.empty() && stages[0].kind == Stage::Kind::clamp; stages = stages.subspan(1))
+    for (uint8_t* bound : {&bounds.first, &bounds.second})
+      *bound = std::min(std::max(*bound, meaning.quantize(stages[0].alpha)), meaning.quantize(stages[0].beta));
+  return bounds;
+}
+
+/// sum * scale + bias, for each lane.
+struct Line {
+  std::vector<float> scale;
+  std::vector<float> bias;
+  /// A bound on the sums.
+  float largest = 0;
+
+  /// Moves each bias that is a whole number of scales, as an int32 one is, into the start of its sum.
+  void move_whole_biases(std::span<int32_t> start) {
+    float furthest = 0;
+    for (size_t lane = 0; lane < start.size(); ++lane) {
+      const float whole = std::round(bias[lane] / scale[lane]);
+      if (whole * scale[lane] != bias[lane] || !(std::abs(whole) + largest < 0x1p30F)) continue;
+      start[lane] += static_cast<int32_t>(whole);
+      bias[lane] = 0;
+      furthest = std::max(furthest, std::abs(whole));
+    }
+    largest += furthest;
+  }
+
+  /// Adds `offset` and divides by `step`. Returns whether the levels, and `more`, stay far from the limits of 32 bits.
+  bool to_levels(float step, float offset = 0, float more = 0) {
+    for (float& each : scale) each /= step;
+    for (float& each : bias) each = (each + offset) / step;
+    return std::ranges::equal(scale, bias,
+                              [&](float a, float b) { return std::abs(a) * largest + std::abs(b) + more < 0x1p30F; });
+  }
+};
+
 }  // namespace
 
 std::optional<Requantizer> Requantizer::fold(const Epilogue& epilogue, const Int8Weights& weights,
@@ -48,36 +87,46 @@ std::optional<Requantizer> Requantizer::fold(const Epilogue& epilogue, const Int
   const Quantization output = epilogue.output;
   Requantizer folded{.zero_point = static_cast<int16_t>(output.zero_point)};
   float addend_offset = 0;
+  Line line{{}, {}, 255.0F * 255 * static_cast<float>(weights.depth())};
+  for (const int64_t channel : channel_of_lane) {
+    const bool is_real = channel < std::ssize(epilogue.scale);
+    line.scale.push_back(is_real ? epilogue.scale[channel] : 0);
+    line.bias.push_back(is_real ? epilogue.bias[channel] : 0);
+  }
+  std::vector<int32_t> moved(start.begin(), start.end());
+  line.move_whole_biases(moved);
 
   std::span<const Stage> stages = epilogue.stages;
+  const auto round = std::ranges::find(stages, Stage::Kind::round, &Stage::kind);
+  if (round != stages.end()) {
+    const Quantization first{round->alpha, static_cast<int32_t>(round->beta)};
+    const auto [low, high] = take_clamps(stages, first);
+    if (&stages[0] != &*round || !epilogue.addend || !line.to_levels(first.scale)) return std::nullopt;
+    folded.first_scale = heap.copy(line.scale).data();
+    folded.first_bias = heap.copy(line.bias).data();
+    folded.first_low = low - first.zero_point;
+    folded.first_high = high - first.zero_point;
+    line = {std::vector(start.size(), first.scale), std::vector(start.size(), 0.0F), 255};
+    stages = stages.subspan(1);
+  }
   if (!stages.empty() && stages[0].kind == Stage::Kind::add && epilogue.addend) {
     folded.finish = Finish::add_and_requantize;
     folded.addend_scale = epilogue.addend->scale / output.scale;
     addend_offset = epilogue.addend->dequantize(0);
     stages = stages.subspan(1);
   }
-  if (!stages.empty() && stages[0].kind == Stage::Kind::clamp) {
-    folded.low = output.quantize(stages[0].alpha);
-    folded.high = output.quantize(stages[0].beta);
-    stages = stages.subspan(1);
-  }
+  std::tie(folded.low, folded.high) = take_clamps(stages, output);
   if (!stages.empty()) return std::nullopt;
-  if (folded.finish == Finish::requantize && folded.low == 0 && folded.high == 255)
+  // A word of the depthwise kernel has no room for a multiplier beside a weight of nine bits.
+  if (folded.finish == Finish::requantize && folded.low == 0 && folded.high == 255 &&
+      weights.weight_zero_points.empty())
     if (std::optional<Requantizer> integers = fold_to_integers(epilogue, weights, channel_of_lane, start, heap))
       return integers;
 
-  std::vector<float> scale(channel_of_lane.size());
-  std::vector<float> bias(channel_of_lane.size());
-  for (size_t lane = 0; lane < channel_of_lane.size(); ++lane) {
-    const int64_t channel = channel_of_lane[lane];
-    if (channel >= std::ssize(epilogue.scale)) continue;
-    scale[lane] = epilogue.scale[channel] / output.scale;
-    bias[lane] = (epilogue.bias[channel] + addend_offset) / output.scale;
-    const float largest = std::abs(scale[lane]) * 0x1p31F + std::abs(bias[lane]) + 255 * folded.addend_scale;
-    if (!(largest < 0x1p30F)) return std::nullopt;
-  }
-  folded.scale = heap.copy(scale).data();
-  folded.bias = heap.copy(bias).data();
+  if (!line.to_levels(output.scale, addend_offset, 255 * folded.addend_scale)) return std::nullopt;
+  std::ranges::copy(moved, start.begin());
+  folded.scale = heap.copy(line.scale).data();
+  folded.bias = heap.copy(line.bias).data();
   return folded;
 }
 

@@ -11,11 +11,14 @@ namespace qfuse::kernels {
 /// How an inner loop ends.
 enum class Finish : uint8_t { keep_sums, requantize, add_and_requantize, fixed_point };
 
-/// The common epilogue, [add a uint8 addend] [clamp] store as uint8, folded so that it runs in a tile's registers.
+/// The common epilogue, [[clamp, round] add a uint8 addend] [clamp] store as uint8, folded to run in a tile's
+/// registers.
 ///
 /// With s the output's scale, and a and z the addend's scale and zero point, the output's level is
 ///   y = fma(addend, a / s, fma(sum, scale[c] / s, (bias[c] - z * a) / s))
-/// and the byte is round(y) + zero_point, held within [low, high]: the clamp's own bounds, quantized.
+/// and the byte is round(y) + zero_point, held within [low, high]: the clamp's own bounds, quantized. A
+/// rounding before the add is the same step once more, whose level then takes the place of the sum. A bias that is a
+/// whole multiple of scale[c] goes into the sum instead, where it is exact: its rounding tips most of the near ties.
 ///
 /// If there is no addend, the bounds are 0 and 255, every scale[c] / s is a FixedPoint m / 2^k and nothing can
 /// overflow,
@@ -32,6 +35,11 @@ struct Requantizer {
   uint8_t high = 255;
   const int32_t* multiplier = nullptr;
   const int32_t* shift = nullptr;
+  /// Null without a rounding before the add. Its bounds count from its zero point.
+  const float* first_scale = nullptr;
+  const float* first_bias = nullptr;
+  int32_t first_low = 0;
+  int32_t first_high = 0;
 
   /// Lane i of the kernel holds channel `channel_of_lane[i]`, which is past the last channel for padding, and its sum
   /// starts from `start[i]`, which this may move. Returns nothing for any other epilogue, where y could overflow, or

@@ -4,6 +4,7 @@
 
 #include "base/thread_pool.hpp"
 #include "kernels/gemm.hpp"
+#include "kernels/map_bytes.hpp"
 #include "kernels/targets.hpp"
 #include "kernels/windows.hpp"
 #include "kernels/winograd_steps.hpp"
@@ -63,6 +64,7 @@ class Winograd final : public Int8Layer {
         steps_(steps_for(isa)),
         finish_(finish_block_for(isa)),
         epilogue_(std::move(epilogue)),
+        map_(weights.byte_map, isa),
         inputs_(weights.inputs()),
         outputs_(weights.outputs),
         zero_point_(weights.zero_point),
@@ -149,17 +151,20 @@ class Winograd final : public Int8Layer {
   }
 
   void finish(const Buffers& buffers, int32_t* sums, float scale, Range pixels, Range channels) const {
-    if (!requantizer_)
-      return finish_(epilogue_, {sums, DType::i32, steps_.panel_width(), {scale}, pixels, channels}, buffers);
     Sink sink = Sink::at(requantizer_, buffers, pixels.begin, channels);
     sink.sums.data = sums;
-    steps_.requantize(sink, pixels.size());
+    if (requantizer_)
+      steps_.requantize(sink, pixels.size());
+    else
+      finish_(epilogue_, {sums, DType::i32, steps_.panel_width(), {scale}, pixels, channels}, buffers);
+    map_.in_place(buffers.output, pixels, channels);
   }
 
   Isa isa_;
   Steps steps_;
   FinishBlock finish_;
   Epilogue epilogue_;
+  ByteMapper map_;
   int64_t inputs_;
   int64_t outputs_;
   std::optional<int32_t> zero_point_;
@@ -181,6 +186,7 @@ bool winograd_pays(const Geometry& geometry, int64_t inputs, int64_t outputs, Is
 }
 
 std::unique_ptr<Int8Layer> pack_winograd(const Int8Weights& weights, Epilogue epilogue, Isa isa, PageHeap& heap) {
+  if (!weights.weight_zero_points.empty()) return nullptr;
   // The zero point is taken off after the transforms.
   Int8Weights of_bytes = weights;
   of_bytes.zero_point = 0;

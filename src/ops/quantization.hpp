@@ -5,6 +5,7 @@
 namespace qfuse::ops {
 
 // Both take data, a scale and an optional zero point. One scale is for the whole tensor; a list runs along `axis`.
+// With a `block_size`, scales have the rank of the data, and each serves that many elements along `axis`.
 
 struct QuantizeLinear {
   static constexpr std::string_view name = "QuantizeLinear";

@@ -13,9 +13,13 @@ Type Int8Product::infer(const Operands& in) const {
 }
 
 Type Embedding::infer(const Operands& in) const {
-  Dims shape = Gather{}.infer(in).shape;
-  if (meanings.size() == 1) return {DType::u8, std::move(shape), meanings[0]};
-  return {DType::f32, std::move(shape)};
+  return {output ? DType::u8 : DType::f32, Gather{}.infer(in).shape, output};
+}
+
+Type MapBytes::infer(const Operands& in) const {
+  require(!map.is_per_channel() || !never_equal(in[0].shape[channel_axis], std::ssize(map.low)),
+          "the input {} must have {} channels", in[0], map.low.size());
+  return {DType::u8, in[0].shape, map.output};
 }
 
 }  // namespace qfuse::ops

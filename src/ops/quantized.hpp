@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/byte_map.hpp"
 #include "base/epilogue.hpp"
 #include "graph/op.hpp"
 
@@ -26,8 +27,22 @@ struct Int8Product {
 /// Picks rows of a constant table of bytes. Inputs: table, indices.
 struct Embedding {
   static constexpr std::string_view name = "Gather";
-  /// One for the whole table, whose bytes are passed on, or one for each row, which is dequantized.
+  /// One for the whole table, or one for each row.
   std::vector<Quantization> meanings;
+  /// Absent for a float result.
+  std::optional<Quantization> output{};
+
+  Type infer(const Operands& in) const;
+};
+
+/// An elementwise function of one quantized value.
+struct MapBytes {
+  static constexpr std::string_view name = "MapBytes";
+  /// What a plan calls it, unless it only changes the scale.
+  std::string label;
+  ByteMap map;
+  /// The axis that the map's bounds run along.
+  int64_t channel_axis = 0;
 
   Type infer(const Operands& in) const;
 };

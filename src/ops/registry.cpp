@@ -10,6 +10,7 @@
 #include "ops/elementwise.hpp"
 #include "ops/grid_sample.hpp"
 #include "ops/indexing.hpp"
+#include "ops/integer_products.hpp"
 #include "ops/linear_attention.hpp"
 #include "ops/logic.hpp"
 #include "ops/matmul.hpp"
@@ -89,18 +90,18 @@ constexpr std::array<Entry, sizeof...(T)> entries_for{Entry{T::name, &typeid(T),
 constexpr const auto& entries = entries_for<
     Abs, Acos, Acosh, Add, And, ArgMax, ArgMin, Asin, Asinh, Atan, Atanh, AveragePool, BatchNormalization, BitCast,
     BitShift, BitwiseAnd, BitwiseNot, BitwiseOr, BitwiseXor, Cast, Ceil, Clip, Col2Im, Concat, ConcatFromSequence,
-    ConstantOfShape, Conv, ConvTranspose, Cos, Cosh, CumProd, CumSum, DFT, DepthToSpace, DequantizeLinear, Det, Div,
-    DynamicQuantizeLinear, Elu, Equal, Erf, Exp, Expand, Expm1, Flatten, Floor, GRU, Gather, GatherElements, GatherND,
-    Gelu, Gemm, GlobalAveragePool, GlobalMaxPool, Greater, GreaterOrEqual, GridSample, GroupNormalization, HardSigmoid,
-    HardSwish, Identity, If, InstanceNormalization, IsInf, IsNaN, LRN, LSTM, LayerNormalization, LeakyRelu, Less,
-    LessOrEqual, LinearAttention, Log, Log1p, LogCumSumExp, LogSoftmax, Loop, LpPool, MatMul, Max, MaxPool,
-    MaxPoolWithIndices, MaxRoiPool, MelWeightMatrix, Min, Mish, Mod, Mul, Multinomial, Neg, NonMaxSuppression, NonZero,
-    Not, OneHot, Or, PRelu, Pad, Pow, QuantizeLinear, RNN, RandomNormalLike, RandomUniformLike, RangeOf, Reciprocal,
-    ReduceL1, ReduceL2, ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, ReduceSumSquare, Relu, Reshape, Resize,
-    ReverseSequence, RoiAlign, Round, Scan, ScatterElements, ScatterND, Selu, SequenceAt, SequenceConstruct,
-    SequenceEmpty, SequenceErase, SequenceInsert, SequenceLength, ShapeOf, Sigmoid, Sign, Sin, Sinh, Size, Slice,
-    Softmax, Softplus, Softsign, SpaceToDepth, Split, SplitToSequence, Sqrt, Squeeze, Sub, Sum, Tan, Tanh, Tile, TopK,
-    Transpose, Unique, Unsqueeze, Where, Xor>;
+    ConstantOfShape, Conv, ConvInteger, ConvTranspose, Cos, Cosh, CumProd, CumSum, DFT, DepthToSpace, DequantizeLinear,
+    Det, Div, DynamicQuantizeLinear, Elu, Equal, Erf, Exp, Expand, Expm1, Flatten, Floor, GRU, Gather, GatherElements,
+    GatherND, Gelu, Gemm, GlobalAveragePool, GlobalMaxPool, Greater, GreaterOrEqual, GridSample, GroupNormalization,
+    HardSigmoid, HardSwish, Identity, If, InstanceNormalization, IsInf, IsNaN, LRN, LSTM, LayerNormalization, LeakyRelu,
+    Less, LessOrEqual, LinearAttention, Log, Log1p, LogCumSumExp, LogSoftmax, Loop, LpPool, MatMul, MatMulInteger, Max,
+    MaxPool, MaxPoolWithIndices, MaxRoiPool, MelWeightMatrix, Min, Mish, Mod, Mul, Multinomial, Neg, NonMaxSuppression,
+    NonZero, Not, OneHot, Or, PRelu, Pad, Pow, QuantizeLinear, RNN, RandomNormalLike, RandomUniformLike, RangeOf,
+    Reciprocal, ReduceL1, ReduceL2, ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, ReduceSumSquare, Relu,
+    Reshape, Resize, ReverseSequence, RoiAlign, Round, Scan, ScatterElements, ScatterND, Selu, SequenceAt,
+    SequenceConstruct, SequenceEmpty, SequenceErase, SequenceInsert, SequenceLength, ShapeOf, Sigmoid, Sign, Sin, Sinh,
+    Size, Slice, Softmax, Softplus, Softsign, SpaceToDepth, Split, SplitToSequence, Sqrt, Squeeze, Sub, Sum, Tan, Tanh,
+    Tile, TopK, Transpose, Unique, Unsqueeze, Where, Xor>;
 
 const Entry* find_entry(std::string_view name) {
   const auto* entry = std::ranges::find(entries, name, &Entry::name);

@@ -62,6 +62,7 @@ std::list<Node>::iterator take_branch(Rewriter& rewriter, Node& node, const Grap
 
 void fold_constants(Rewriter& rewriter, bool weights_too) {
   Graph& graph = rewriter.graph();
+  if (!weights_too) transpose_quantized_weights(rewriter);
   bool has_dead_ends = false;
   for (auto next = graph.nodes().begin(); next != graph.nodes().end();) {
     Node& node = *next++;

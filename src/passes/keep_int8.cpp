@@ -1,6 +1,7 @@
 #include "ops/movement.hpp"
-#include "ops/resize.hpp"
+#include "ops/quantized.hpp"
 #include "ops/shape.hpp"
+#include "passes/bytes.hpp"
 #include "passes/passes.hpp"
 #include "passes/vocabulary.hpp"
 
@@ -12,12 +13,6 @@ namespace {
 using namespace ops;
 
 bool keeps_all_elements(const Node& node) { return node.op.reshapes() || node.op.is<Transpose>(); }
-
-/// One that only picks elements, and fills in no value of its own.
-bool is_nearest_resize(const Node& node) {
-  const auto* resize = node.op.as<Resize>();
-  return resize && resize->mode == "nearest" && resize->coordinate_transformation_mode != "tf_crop_and_resize";
-}
 
 /// Notes the fusion on the operator that now runs in INT8, which is what a reader of the plan looks at.
 Value* marked(Value* value, std::string_view fusion) {
@@ -61,6 +56,27 @@ Value* hoist_quantize(Match& m) {
   return m.emit(moved, moved.op, inputs_with(moved, m.emit(m.root().op, {m[x]})));
 }
 
+/// What a Pad fills in, if that is a constant. Zero stands for nothing too.
+std::optional<float> filling_of(const Node& pad) {
+  return op_of<Pad>(pad).mode == "constant" && pad.input(2) ? scalar_of(pad.input(2)) : 0;
+}
+
+Value* pad_bytes(Match& m, const Node& pad, Value* bytes, float filling) {
+  std::vector<Value*> inputs = inputs_with(pad, bytes);
+  inputs.resize(std::max<size_t>(inputs.size(), 3));
+  inputs[2] = m.constant(Tensor::scalar(bytes->type.quantization.value().quantize(filling)));
+  return marked(m.emit(pad, pad.op, inputs), fusion::int8_reshape);
+}
+
+Value* sink_through_pad(Match& m) {
+  return filling_of(m.root()) == 0 ? m.emit(m.node(inner), Pointwise{}, {pad_bytes(m, m.root(), m[x], 0)}) : nullptr;
+}
+
+Value* hoist_through_pad(Match& m) {
+  const std::optional<float> filling = filling_of(m.node(inner));
+  return filling ? pad_bytes(m, m.node(inner), m.emit(m.root().op, {m[x]}), *filling) : nullptr;
+}
+
 Value* sink_through_concat(Match& m) {
   std::vector<Value*> parts;
   for (const Value* part : m.root().inputs) {
@@ -86,6 +102,14 @@ Value* requantize(Match& m) {
   return m[x]->type.quantization == m.root().output()->type.quantization ? m[x] : m.emit(m.root().op, {m[x]});
 }
 
+/// Rows that are rounded already must go through that rounding, so only the table's own bytes can take another.
+Value* quantize_rows(Match& m) {
+  Embedding embedding = op_of<Embedding>(m.node(inner));
+  if (embedding.output && std::vector{*embedding.output} != embedding.meanings) return nullptr;
+  embedding.output = m.root().output()->type.quantization;
+  return m.emit(m.node(inner), embedding, m.node(inner).inputs);
+}
+
 }  // namespace
 
 void keep_int8(Rewriter& rewriter, bool through_splits) {
@@ -95,11 +119,14 @@ void keep_int8(Rewriter& rewriter, bool through_splits) {
       {fusion::int8_reshape, node(is_nearest_resize, dequantized()), sink_dequantize<fusion::int8_reshape>},
       {fusion::int8_pool, node(is_max_pool, dequantized()), sink_dequantize<fusion::int8_pool>},
       {fusion::int8_concat, op<Concat>(dequantized()), sink_through_concat},
-      {fusion::int8_reshape, node(is_quantize, node(keeps_all_elements, x).as(inner)), hoist_quantize},
+      {fusion::int8_reshape, node(converts_to_bytes, node(keeps_all_elements, x).as(inner)), hoist_quantize},
       {fusion::int8_reshape, node(is_quantize, node(is_nearest_resize, x).as(inner)), hoist_quantize},
       {fusion::int8_pool, node(is_quantize, node(is_max_pool, x).as(inner)), hoist_quantize},
       {fusion::int8_concat, node(is_quantize, op<Concat>().as(inner)), hoist_through_concat},
+      {fusion::int8_reshape, op<Pad>(dequantized()), sink_through_pad},
+      {fusion::int8_reshape, node(is_quantize, op<Pad>(x).as(inner)), hoist_through_pad},
       {{}, node(is_quantize, dequantized()), requantize},
+      {fusion::fold_requantize, node(converts_to_bytes, op<Embedding>().as(inner)), quantize_rows},
   };
   rewriter.apply(rules);
   while (through_splits && sink_through_splits(rewriter)) rewriter.apply(rules);

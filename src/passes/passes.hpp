@@ -17,9 +17,13 @@ namespace passes {
 
 // The passes, in the order in which `optimize` runs them.
 
+/// Moves a Transpose between dequantized weights and their layer onto the bytes. The next pass starts with this.
+void transpose_quantized_weights(Rewriter& rewriter);
 /// Evaluates what has only constant inputs, and takes the branches that are certain. The dequantizing of 8-bit weights
 /// stays, unless `weights_too`.
 void fold_constants(Rewriter& rewriter, bool weights_too);
+/// Spells products of integers that become floats, and padding before a Q/DQ pair, as INT8 layers are selected by.
+void respell_quantized(Rewriter& rewriter);
 /// Spells a transposed convolution as an ordinary one, whose channels are then spread over the pixels.
 void expand_deconvolutions(Rewriter& rewriter);
 /// Rewrites within ONNX's own operators, so that its result can still be saved.
@@ -28,6 +32,8 @@ void simplify(Rewriter& rewriter);
 void fold_sizes(Rewriter& rewriter);
 /// Turns Q/DQ pairs into quantized values, with a Pointwise on either side.
 void type_quantized_values(Rewriter& rewriter);
+/// Turns the elementwise nodes between one quantized value and the next into a table, or into bounds.
+void map_bytes(Rewriter& rewriter, bool conversions_too);
 /// Turns an activation that is spelled as several nodes into one.
 void match_formulas(Rewriter& rewriter);
 /// Splits a recurrent layer into a Layer for the data of all steps, and the steps themselves.
@@ -48,6 +54,10 @@ void select_int8_products(Rewriter& rewriter);
 void chain_pointwise(Rewriter& rewriter);
 /// Folds the rescaling of an INT8 layer's sums back into it.
 void fold_rescaling(Rewriter& rewriter);
+/// Joins an add, an activation or a table to the INT8 layer whose bytes it reads.
+void continue_int8_layers(Rewriter& rewriter);
+/// Gives the INT8 kernels a MatMulInteger or a ConvInteger whose sums stay integers.
+void select_integer_sums(Rewriter& rewriter);
 /// Moves the stride of 1×1 convolutions into the layers before them.
 void skip_unread_pixels(Graph& graph);
 /// Makes float layers and matrix products read bf16, which their producers then write.

@@ -23,7 +23,7 @@ Value* multiply_integers(Match& m) {
   const std::optional<Quantization>& fixed = m[x]->type.quantization;
   for (size_t channel = 0; float& scale : layer.epilogue.scale)
     scale *= fixed.value_or(Quantization{}).scale * scales[channel++ % scales.size()];
-  Value* integers = stored->type.dtype == DType::i8 ? stored : m.constant(as_bytes(stored->constant, DType::i8));
+  Value* integers = take_weights(m, layer, stored, dequantize.input(2));
   const auto with_addend = [&](std::vector<Value*> inputs) {
     if (op_of<Layer>(m.root()).epilogue.has_addend()) inputs.push_back(m.root().input(2));
     return inputs;

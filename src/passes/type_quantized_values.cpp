@@ -25,6 +25,10 @@ Value* quantize(Match& m) {
   const DType stored = m.root().output()->type.dtype;
   const std::optional<Quantization> parameters = parameters_of(m.root(), stored);
   if (!parameters) return nullptr;
+  // Some tools give each reader of a value a pair of its own.
+  for (const Node* reader : m[x]->readers)
+    if (is_quantize(*reader) && reader->output()->type.quantization == parameters)
+      return m.emit(Relabel{stored}, {reader->output()});
   Value* quantized = m.emit(Pointwise{.epilogue = {.dtype = DType::u8, .output = *parameters}}, {m[x]});
   quantized->name = m.root().output()->name;
   return m.emit(Relabel{stored}, {quantized});
@@ -45,13 +49,7 @@ Value* dequantize_dynamically(Match& m) {
   if (!is_8_bit_integer(m[x]->type.dtype) || m[x]->constant || product(scale->type.shape) != 1 ||
       (scale->constant && is_constant_or_absent(zero_point)))
     return nullptr;
-  const auto made_unsigned = [&](Value* raw) {
-    const bool is_ours = raw->producer != nullptr && raw->producer->op.is<DynamicQuantizeLinear>();
-    return is_ours ? raw : m.emit(Relabel{DType::u8}, {raw});
-  };
-  return m.emit(DynamicDequantize{}, {made_unsigned(m[x]), scale,
-                                      is_constant_or_absent(zero_point) ? m.constant(unsigned_zero_points(m.root()))
-                                                                        : made_unsigned(zero_point)});
+  return m.emit(DynamicDequantize{}, {unsigned_bytes(m, m[x]), scale, unsigned_zero_point(m, m[x], zero_point)});
 }
 
 /// op(dequantize(x)) = dequantize(op(x))
@@ -64,8 +62,9 @@ Value* sink_dequantize(Match& m) {
 /// gather(dequantize(table)) = dequantize(gather(table))
 Value* gather_bytes(Match& m) {
   if (!looks_up_bytes(m.root())) return nullptr;
-  Value* table = m[x]->type.dtype == DType::u8 ? m[x] : m.constant(as_bytes(m[x]->constant, DType::u8));
-  Value* rows = m.emit(Embedding{meanings_of(m.node(inner))}, {table, m[y]});
+  Embedding embedding{meanings_of(m.node(inner))};
+  if (embedding.meanings.size() == 1) embedding.output = embedding.meanings[0];
+  Value* rows = m.emit(embedding, {unsigned_bytes(m, m[x]), m[y]});
   return rows->type.quantization ? m.emit(m.node(inner), Pointwise{}, {rows}) : rows;
 }
 
@@ -84,6 +83,7 @@ void type_quantized_values(Rewriter& rewriter) {
       {{}, op<QuantizeLinear>(x), quantize},
       {{}, node(is_view, raw_bytes()), sink_relabel},
       {{}, node(is_max_pool, raw_bytes()), sink_relabel},
+      {{}, node(is_nearest_resize, raw_bytes()), sink_relabel},
       {{}, op<DequantizeLinear>(x), dequantize},
       {{}, op<DequantizeLinear>(x), dequantize_dynamically},
       {fusion::int8_reshape, node(is_view, op<DynamicDequantize>(x).as(inner).shared()), sink_dequantize},

@@ -30,6 +30,7 @@ bool embedding(Planner& planner, const Node& node) {
   const Placed output = planner.write(node.output(), order_of(node.output()), Spacing::dense);
   const int64_t width = output.layout.size() / indices.layout.size();
   const int threads = threads_for(output.layout.size(), elements_per_thread, planner.threads());
+  const Epilogue store{.dtype = output.dtype, .output = op->output.value_or(Quantization{})};
 
   const auto run = [=, &node, finish = kernels::finish_block_for(active_isa())](const Frame& frame) {
     const Tensor& table = node.input(0)->constant;
@@ -37,14 +38,13 @@ bool embedding(Planner& planner, const Node& node) {
                                                  [&] { return checked_rows(frame.tensor(indices), table.shape()[0]); });
     std::byte* to = frame.at(output);
     parallel_ranges(std::ssize(rows), threads, [&](Range range) {
-      const Epilogue as_floats;
       for (int64_t index = range.begin; index < range.end; ++index) {
         const std::byte* from = table.data() + rows[index] * width;
-        if (output.dtype == DType::u8)
+        const Quantization meaning = op->meanings[op->meanings.size() == 1 ? 0 : rows[index]];
+        if (meaning == op->output)
           std::memcpy(to + index * width, from, width);
         else
-          finish(as_floats, {from, DType::u8, width, op->meanings[rows[index]], {index, index + 1}, {0, width}},
-                 {.output = {to, width}});
+          finish(store, {from, DType::u8, width, meaning, {index, index + 1}, {0, width}}, {.output = {to, width}});
       }
     });
   };

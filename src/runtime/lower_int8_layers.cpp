@@ -36,11 +36,16 @@ bool int8_layer(Planner& planner, const Node& node) {
                               kernels::winograd_pays(geometry, filters[1], filters[0], active_isa(), planner.threads());
   const auto pack = [&] {
     const Tensor values = site.weights();
-    const kernels::Int8Weights weights{
-        values.elements<int8_t>(), values.shape()[0],
-        values.shape()[1],         geometry.z.kernel * geometry.y.kernel,
-        geometry.x.kernel,         site.groups(),
-        geometry.x.dilation == 1,  fixed ? std::optional(fixed->zero_point) : std::nullopt};
+    const kernels::Int8Weights weights{values.elements<int8_t>(),
+                                       values.shape()[0],
+                                       values.shape()[1],
+                                       geometry.z.kernel * geometry.y.kernel,
+                                       geometry.x.kernel,
+                                       site.groups(),
+                                       geometry.x.dilation == 1,
+                                       fixed ? std::optional(fixed->zero_point) : std::nullopt,
+                                       site.layer.weight_zero_points,
+                                       site.layer.byte_map};
     PageHeap& heap = planner.weights().heap;
     auto winograd = tries_winograd ? kernels::pack_winograd(weights, site.layer.epilogue, active_isa(), heap) : nullptr;
     return winograd ? std::move(winograd) : kernels::pack_int8_layer(weights, site.layer.epilogue, active_isa(), heap);

@@ -61,8 +61,9 @@ void plain(Planner& planner, const Node& node) {
 void lower(Planner& planner, const Node& node) {
   using namespace lowerings;
   for (const auto lowering :
-       {tap, empty, view, concat, split, resize_or_pad, relabel, int8_layer, int8_product, embedding, recurrent,
-        dynamic_quantize, dynamic_dequantize, float_layer, float_conv, float_matmul, softmax, pool, pointwise})
+       {tap,         empty,        view,         concat,    split,     resize_or_pad,    relabel,
+        int8_layer,  int8_product, byte_map,     embedding, recurrent, dynamic_quantize, dynamic_dequantize,
+        float_layer, float_conv,   float_matmul, softmax,   pool,      pointwise})
     if (lowering(planner, node)) return;
   plain(planner, node);
 }

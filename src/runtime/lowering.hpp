@@ -16,6 +16,7 @@ bool resize_or_pad(Planner& planner, const Node& node);
 bool relabel(Planner& planner, const Node& node);
 bool int8_layer(Planner& planner, const Node& node);
 bool int8_product(Planner& planner, const Node& node);
+bool byte_map(Planner& planner, const Node& node);
 bool embedding(Planner& planner, const Node& node);
 bool dynamic_quantize(Planner& planner, const Node& node);
 bool dynamic_dequantize(Planner& planner, const Node& node);

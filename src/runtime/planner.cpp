@@ -7,6 +7,7 @@
 #include "ops/fused.hpp"
 #include "ops/movement.hpp"
 #include "ops/quantization.hpp"
+#include "ops/quantized.hpp"
 #include "runtime/lowering.hpp"
 #include "runtime/memory_plan.hpp"
 
@@ -35,7 +36,8 @@ std::vector<bool> find_channels_last_wishes(const Graph& graph) {
   std::vector<bool> wanted(graph.value_count());
   const auto wants = [&](const Node& node) -> bool {
     if (const auto* layer = node.op.as<ops::Layer>()) return layer->conv.has_value();
-    if (node.op.is<ops::Pointwise, ops::Concat, ops::DynamicQuantizeLinear>()) return wanted[node.output()->id];
+    if (node.op.is<ops::Pointwise, ops::MapBytes, ops::Concat, ops::DynamicQuantizeLinear>())
+      return wanted[node.output()->id];
     return node.op.is<ops::Average, ops::MaxPool, ops::GlobalMaxPool>();
   };
   for (const Node& node : graph.nodes() | std::views::reverse)

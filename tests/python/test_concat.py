@@ -64,7 +64,8 @@ def test_differing_scales_and_signs_come_to_the_output_s(axis, output):
     y = g.int8_conv(g.rounded(g.Concat(*parts, axis=axis), *output), channels_of(axis, 12), 7)
     steps = check(g.model(y), g.feeds(), compare=assert_same)
     assert only(steps, "concat").dtype == "int8"
-    assert "dequantize" not in operations(steps)
+    assert not {"dequantize", "requantize"} & set(operations(steps))
+    steps = check(g.model(y), g.feeds(), ["conv-activation"], compare=assert_same)
     # Signed bytes with zero point -7 stand for the same numbers as unsigned ones with 121.
     assert operations(steps).count("requantize") == (2 if output == roundings[0] else 4)
 

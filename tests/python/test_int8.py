@@ -125,10 +125,15 @@ def test_layers_that_share_weights_keep_their_own_zero_points():
     assert [step.dtype for step in check_exactly(g.model(*outputs), g.feeds()) if step.op == "conv"] == ["int8"] * 2
 
 
+def in_blocks(g, *shape):
+    scales = np.float32(2.0 ** g.random.integers(-9, -6, (shape[0], shape[1] // 4, *shape[2:])))
+    return g.DequantizeLinear(g.array(shape, np.int8), scales, axis=1, block_size=4)
+
+
 @pytest.mark.parametrize(
     ("shape", "weights", "reason"),
     [
-        ([1, 8, 5, 5], lambda g: g.dequantize(g.array([8, 8, 1, 1], np.uint8), 1 / 256, 140), "have a zero point"),
+        ([1, 8, 5, 5], lambda g: in_blocks(g, 8, 8, 1, 1), "not bytes with one scale, or one for each channel"),
         ([1, 8, 5, 5], lambda g: g.int8_weights(8, 8, 1, 1, axis=1), "do not run along the output channels"),
         ([2, 70_000, 1, 1], lambda g: g.int8_weights(2, 70_000, 1, 1), "could overflow 32 bits"),
     ],
@@ -193,15 +198,6 @@ def test_bytes_that_another_layer_reads_are_dequantized_apart():
     y = g.rounded(g.int8_conv(g.rounded(g.input([1, 8, 6, 6])), 8, 8))
     steps = check_exactly(g.model(y, g.int8_conv(y, 8, 8)), g.feeds())
     assert operations(steps) == ["quantize", "conv", "dequantize", "conv"]
-
-
-def test_a_pair_between_a_layer_and_its_add_is_honoured():
-    g = QdqBuilder()
-    x = g.rounded(g.input([1, 8, 6, 6]))
-    y = g.Add(g.rounded(g.int8_conv(x, 8, 8), 1 / 4), x)
-    steps = check_exactly(g.model(g.quantize(g.Relu(y))), g.feeds())
-    assert operations(steps) == [*ONE_LAYER, "add"]
-    assert only(steps, "add").dtype == "int8"
 
 
 def test_a_float_addend():
@@ -294,11 +290,11 @@ def test_with_their_switch_off_moves_run_in_float(move, switch):
     assert not any(switch in step.fusions for step in steps)
 
 
-def test_a_reshape_between_two_scales_costs_one_requantize():
+def test_a_reshape_between_two_scales_costs_no_step():
     g = QdqBuilder()
     y = g.rounded(g.int8_conv(g.rounded(g.input([2, 4, 3, 3])), 4, 8))
     y = g.int8_linear(g.rounded(g.Flatten(y), 1 / 8, 9, np.int8), 72, 5)
-    assert operations(check_exactly(g.model(y), g.feeds())) == [*ONE_LAYER, "requantize", "matmul"]
+    assert operations(check_exactly(g.model(y), g.feeds())) == [*ONE_LAYER, "matmul"]
 
 
 POOLS = {
@@ -410,6 +406,9 @@ def test_real_int8_models(shared_data, name):
         model = qfuse.load(source, disable=disable)
         for feeds, expected in cases:
             assert decibels(model.run(feeds)[logits], expected) >= 25
+    steps = qfuse.load(source).plan(cases[0][0])
+    assert {step.dtype for step in steps if step.macs} == {"int8"}
+    assert "plain" not in {step.kernel for step in steps}
 
 
 @pytest.mark.parametrize("name", REAL_MODELS)

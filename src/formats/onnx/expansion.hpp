@@ -104,5 +104,9 @@ std::span<const Expander> image_expanders();
 std::span<const Expander> index_expanders();
 std::span<const Expander> math_expanders();
 std::span<const Expander> product_expanders();
+std::span<const Expander> quantized_expanders();
+
+/// Whether we read the operator of this name in ONNX Runtime's domain, `com.microsoft`.
+bool is_microsoft_operator(std::string_view op_type);
 
 }  // namespace qfuse::onnx

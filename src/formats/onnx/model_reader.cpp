@@ -3,6 +3,7 @@
 
 #include "formats/onnx/adapters.hpp"
 #include "formats/onnx/dependencies.hpp"
+#include "formats/onnx/expansion.hpp"
 #include "formats/onnx/external_data.hpp"
 #include "formats/onnx/functions.hpp"
 #include "formats/onnx/graph_reader.hpp"
@@ -41,6 +42,7 @@ int64_t opset_of(const onnx_ModelProto* model) {
 
 void collect_unsupported(const onnx_NodeProto* node, std::set<std::string>& names) {
   const std::string_view op_type = text(onnx_NodeProto_op_type(node));
+  if (text(onnx_NodeProto_domain(node)) == "com.microsoft" && is_microsoft_operator(op_type)) return;
   if (!is_default_domain(onnx_NodeProto_domain(node)))
     names.insert(std::format("{}.{}", text(onnx_NodeProto_domain(node)), op_type));
   else if (op_type != "Constant" && !ops::is_registered(op_type) && !has_adapter(op_type))

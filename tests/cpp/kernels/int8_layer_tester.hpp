@@ -21,13 +21,15 @@ struct Layer {
 
 /// A layer with its data, and the sums that it must give.
 struct Problem {
-  Problem(Dice& dice, const Layer& shape, Fill fill)
+  Problem(Dice& dice, const Layer& shape, Fill fill, bool asymmetric = false)
       : layer(shape),
         zero_point(random_zero_point(dice)),
         input(
             random_matrix(dice, DType::u8, layer.geometry.input_pixels(), layer.inputs_per_group * layer.groups, fill)),
         weights(random_weights(dice, layer.outputs(), layer.inputs_per_group * layer.taps(), fill)),
         sums{DType::i32, layer.geometry.output_pixels(), layer.outputs()} {
+    for (int64_t output = 0; asymmetric && output < layer.outputs(); ++output)
+      weight_zero_points.push_back(static_cast<int8_t>(random_zero_point(dice) - 128));
     for (int64_t pixel = 0; pixel < sums.rows; ++pixel)
       for (const Tap& tap : taps_of(layer.geometry, pixel))
         if (tap.pixel)
@@ -37,10 +39,11 @@ struct Problem {
   int32_t product(const Tap& tap, int64_t output) const {
     const int64_t count = layer.inputs_per_group;
     const int64_t first = output / layer.outputs_per_group * count;
+    const int32_t zero = weight_zero_points.empty() ? 0 : weight_zero_points[output];
     int32_t sum = 0;
     for (int64_t channel = 0; channel < count; ++channel)
       sum += (static_cast<int32_t>(input.at(*tap.pixel, first + channel)) - zero_point) *
-             weights[(output * count + channel) * layer.taps() + tap.index];
+             (weights[(output * count + channel) * layer.taps() + tap.index] - zero);
     return sum;
   }
 
@@ -63,7 +66,9 @@ struct Problem {
             .width = layer.geometry.x.kernel,
             .groups = layer.groups,
             .undilated = layer.geometry.x.dilation == 1,
-            .zero_point = zero_point};
+            .zero_point = zero_point,
+            .weight_zero_points = weight_zero_points,
+            .byte_map = byte_map};
   }
 
   Layer layer;
@@ -71,6 +76,8 @@ struct Problem {
   Matrix input;
   std::vector<int8_t> weights;
   Matrix sums;
+  std::vector<int8_t> weight_zero_points;
+  ByteMap byte_map;
 };
 
 inline Layer matrix_product(int64_t rows, int64_t inputs, int64_t outputs) {

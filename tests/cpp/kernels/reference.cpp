@@ -122,10 +122,12 @@ std::optional<Expected> reference_requantizer(const Epilogue& epilogue, const Ma
   Matrix bytes{DType::u8, sums.rows, sums.channels};
   for (int64_t channel = 0; channel < sums.channels; ++channel) {
     const float scale = epilogue.scale[channel] / step;
-    const float bias = (epilogue.bias[channel] - addend_zero) / step;
-    if (std::abs(scale) * 0x1p31F + std::abs(bias) + 255 * addend_scale >= 0x1p30F) return std::nullopt;
+    float whole = std::round(epilogue.bias[channel] / epilogue.scale[channel]);
+    if (whole * epilogue.scale[channel] != epilogue.bias[channel] || std::abs(whole) >= 0x1p30F) whole = 0;
+    const float bias = ((whole == 0 ? epilogue.bias[channel] : 0) - addend_zero) / step;
+    if (std::abs(scale) * 255 * 255 + std::abs(bias) + 255 * addend_scale >= 0x1p30F) return std::nullopt;
     for (int64_t row = 0; row < sums.rows; ++row) {
-      float level = std::fma(static_cast<float>(sums.at(row, channel)), scale, bias);
+      float level = std::fma(static_cast<float>(sums.at(row, channel) + whole), scale, bias);
       if (adds) level = std::fma(static_cast<float>(addend.at(row, channel)), addend_scale, level);
       bytes.at(row, channel) = std::clamp(byte_at_level(level, zero_point), low, high);
     }
