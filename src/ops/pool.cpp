@@ -90,19 +90,19 @@ void MaxPool::evaluate(Tensors in, Tensors out) const {
 }
 
 std::vector<Type> MaxPoolWithIndices::infer(const Operands& in) const {
-  const Type values = MaxPool::infer(in);
+  const Type values = pool.infer(in);
   return {values, {DType::i64, values.shape}};
 }
 
 void MaxPoolWithIndices::evaluate(Tensors in, Tensors out) const {
   const Tensor images = converted(in[0], DType::f64);
   const double* first = images.elements<double>().data();
-  pool_windows<double>(images, out[1], window, ceil_mode, [&](const double* channel, const WindowWalk& walk) {
+  pool_windows<double>(images, out[1], pool.window, pool.ceil_mode, [&](const double* channel, const WindowWalk& walk) {
     const auto largest = std::ranges::max_element(walk.taps(), {}, [&](const auto& tap) { return channel[tap.input]; });
     return channel - first + (walk.taps().empty() ? 0 : largest->input);
   });
-  MaxPool::evaluate(in, out);
-  if (storage_order == 0) return;
+  pool.evaluate(in, out);
+  if (pool.storage_order == 0) return;
   const std::span<const int64_t> sizes = std::span(images.shape()).subspan(2);
   for (int64_t& index : out[1].elements<int64_t>()) {
     int64_t column_major = 0;

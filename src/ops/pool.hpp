@@ -22,7 +22,11 @@ struct MaxPool {
 };
 
 /// With that output: where each maximum first occurs, counted over the whole input.
-struct MaxPoolWithIndices : MaxPool {
+struct MaxPoolWithIndices {
+  static constexpr std::string_view name = MaxPool::name;
+  MaxPool pool{};
+
+  void fields(auto&& visit) { pool.fields(visit); }
   std::vector<Type> infer(const Operands& in) const;
   void evaluate(Tensors in, Tensors out) const;
 };

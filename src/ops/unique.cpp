@@ -33,6 +33,7 @@ std::vector<Tensor> Unique::produce(Tensors in) const {
   std::map<int64_t, Shape, decltype(precedes)> groups(precedes);
   for (int64_t slice = 0; slice < lines.length; ++slice) groups[slice].push_back(slice);
   std::vector<const Shape*> order;
+  order.reserve(groups.size());
   for (const auto& [first, members] : groups) order.push_back(&members);
   if (sorted == 0) std::ranges::sort(order, {}, [](const Shape* members) { return members->front(); });
 

@@ -71,7 +71,8 @@ def test_calls_and_branches_nest_in_each_other():
     model = model_of(
         """s = ReduceMin (x) m = ReduceMax (x) yes = Less (s, m) no = Not (yes)
         t = my.Choose <alpha = 0.5> (yes, x)
-        y = If <then_branch = a () => (r) { r = my.Choose (no, t) }, else_branch = b () => (r) { r = Abs (t) }> (yes)""",
+        y = If <then_branch = a () => (r) { r = my.Choose (no, t) },
+                else_branch = b () => (r) { r = Abs (t) }> (yes)""",
         function(choose),
         function("Leaky <alpha> (x) => (y) { y = LeakyRelu <alpha: float = @alpha> (x) }"),
     )
