@@ -33,6 +33,8 @@ struct Stretch {
   Range columns;
   /// For each vector of output channels: the bias, and then the taps.
   Rows<const float> weights;
+  /// The first channel of the last one.
+  int64_t last_vector;
   int64_t inputs;
   /// The input of each output channel, in whole vectors.
   const int32_t* sources;
@@ -51,11 +53,12 @@ class Slide {
       const bool inside = x.source(column, 0) >= 0 && x.source(column + tile_pixels - 1, x.kernel - 1) < x.input;
       const int64_t channels = stretch.sink.channels;
       const float* weights = stretch.weights.data;
-      for (int64_t channel = 0; channel < channels; channel += lanes, weights += stretch.weights.stride) {
+      for (int64_t next = 0; next < channels; next += lanes, weights += stretch.weights.stride) {
+        const int64_t channel = std::min(next, stretch.last_vector);
         F32 sums[tile_pixels][1];
         unrolled<tile_pixels>([&](int pixel) QFUSE_INLINE { sums[pixel][0] = hn::Load(f32, weights); });
         if (HWY_LIKELY(stretch.inputs == channels && channel + lanes <= channels)) {
-          if (channel % (cache_line / 4) == 0) fetch_next_tile(stretch, column + tile_pixels, channel);
+          if (next % (cache_line / 4) == 0) fetch_next_tile(stretch, column + tile_pixels, channel);
           const auto load = [](const float* from) QFUSE_INLINE { return hn::LoadU(f32, from); };
           inside ? add_window<true>(stretch, column, channel, load, weights, sums)
                  : add_window<false>(stretch, column, channel, load, weights, sums);
@@ -138,13 +141,16 @@ class FloatDepthwise final : public FloatLayer {
         epilogue_(weights.epilogue, isa),
         inputs_(weights.shape.groups),
         channels_(weights.shape.outputs),
+        last_vector_(overlaps(weights) ? channels_ - lanes : round_up(channels_, lanes) - lanes),
         vector_stride_((1 + weights.shape.taps()) * lanes),
         weights_(heap.take<float>(ceil_div(channels_, lanes) * vector_stride_)),
         sources_(heap.take<int32_t>(round_up(channels_, lanes))) {
     for (int64_t lane = 0; int32_t& source : sources_)
       source = static_cast<int32_t>(std::min(lane++ / (channels_ / inputs_), inputs_ - 1));
-    for (int64_t channel = 0; channel < channels_; ++channel) {
-      float* to = &weights_[channel / lanes * vector_stride_ + channel % lanes];
+    for (int64_t lane = 0; lane < std::ssize(sources_); ++lane) {
+      const int64_t channel = std::min(lane / lanes * lanes, last_vector_) + lane % lanes;
+      if (channel == channels_) break;
+      float* to = &weights_[lane / lanes * vector_stride_ + lane % lanes];
       *to = weights.bias(channel);
       for (int64_t tap = 0; tap < weights.shape.taps(); ++tap) to[(1 + tap) * lanes] = weights.at(channel, 0, tap);
     }
@@ -164,6 +170,12 @@ class FloatDepthwise final : public FloatLayer {
   }
 
  private:
+  /// A whole last vector that repeats some channels is faster than a partial one. An addend might be added twice.
+  static bool overlaps(const FloatWeights& weights) {
+    return weights.shape.outputs == weights.shape.groups && weights.shape.outputs > lanes &&
+           !weights.epilogue.has_addend();
+  }
+
   void convolve(const Geometry& geometry, const Buffers& buffers, Convolve slide, Range tiles) const {
     const auto& [batch, y, x, z] = geometry;
     const int64_t row_tiles = ceil_div(x.output, tile_pixels);
@@ -185,6 +197,7 @@ class FloatDepthwise final : public FloatLayer {
              x,
              columns,
              {weights_.data(), vector_stride_},
+             last_vector_,
              inputs_,
              sources_.data(),
              epilogue_.sink(buffers, pixels.begin, {0, channels_}, sums)});
@@ -214,6 +227,7 @@ class FloatDepthwise final : public FloatLayer {
   FloatEpilogue epilogue_;
   int64_t inputs_;
   int64_t channels_;
+  int64_t last_vector_;
   int64_t vector_stride_;
   std::span<float> weights_;
   std::span<int32_t> sources_;

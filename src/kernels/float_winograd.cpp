@@ -208,13 +208,15 @@ class FloatWinograd final : public FloatLayer {
         unrolled<span>([&](int row) QFUSE_INLINE { line[row] = lines[row][column]; });
         line = Transform<side>::input(line);
         float* place = to.data + column * to.stride + channel;
-        unrolled<span>([&](int row) QFUSE_INLINE { hn::Store(line[row], f32, place + row * span * to.stride); });
+        unrolled<span>([&](int row) QFUSE_INLINE { hn::StoreU(line[row], f32, place + row * span * to.stride); });
       }
     };
     const bool inside = top >= 0 && top + span <= y.input && left >= 0 && left + span <= x.input;
-    for (int64_t channel = 0; channel < inputs_; channel += lanes) {
+    for (int64_t next = 0; next < inputs_; next += lanes) {
+      // The last vector overlaps the one before, if there is one.
+      const int64_t channel = std::max<int64_t>(0, std::min(next, inputs_ - lanes));
       // The CPU does not foresee loads that skip from pixel to pixel. These are the next tile's.
-      for (int row = 0; channel % (cache_line / 4) == 0 && row < span; ++row)
+      for (int row = 0; next % (cache_line / 4) == 0 && row < span; ++row)
         unrolled<side>([&](int column) QFUSE_INLINE {
           __builtin_prefetch(first + row * row_step + (span + column) * input.stride + channel);
         });

@@ -6,20 +6,14 @@
 #define HWY_TARGET_INCLUDE "kernels/gates.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/contrib/math/math-inl.h>
-
-#include "kernels/simd-inl.hpp"
+#include "kernels/activations-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE F32 tanh(F32 x) { return hn::Tanh(f32, x); }
-
-HWY_INLINE F32 sigmoid(F32 x) {
-  const F32 half = hn::Set(f32, 0.5F);
-  return multiply_add(tanh(hn::Mul(x, half)), half, half);
-}
+using activations::sigmoid;
+using activations::tanh;
 
 /// One vector of units.
 struct UnitVector {

@@ -81,7 +81,7 @@ void RecurrenceWeights::multiply_panel(std::span<const uint8_t*> rows, const int
 }
 
 Rows<const float> RecurrenceWeights::multiply(const float* states, int64_t rows, int64_t direction, Range gates,
-                                              Range units) const {
+                                              Range units, bool reversed) const {
   const int64_t width = round_up(units.size(), cache_line / 4);
   const int64_t row_stride = gates.size() * width;
   auto* sums = reinterpret_cast<int32_t*>(thread_scratch(rows * (row_stride * 4 + state_stride() * 2)));
@@ -98,7 +98,8 @@ Rows<const float> RecurrenceWeights::multiply(const float* states, int64_t rows,
     starts[row] = reinterpret_cast<const uint8_t*>(words);
   }
 
-  for (int64_t gate = gates.begin; gate < gates.end; ++gate) {
+  for (int64_t index = 0; index < gates.size(); ++index) {
+    const int64_t gate = reversed ? gates.end - 1 - index : gates.begin + index;
     int32_t* own = sums + (gate - gates.begin) * width;
     for (int64_t unit = units.begin; unit < units.end; unit += panel_width_)
       multiply_panel(std::span(starts).first(rows), panel(direction, gate, unit),

@@ -31,7 +31,9 @@ class RecurrenceWeights {
   static constexpr int64_t max_rows = 48;
 
   /// Multiplies up to `max_rows` states. The result has a row for each state and gate, in the thread's scratch memory.
-  Rows<const float> multiply(const float* states, int64_t rows, int64_t direction, Range gates, Range units) const;
+  /// Steps take the gates in turns `reversed`, to start with the weights that are still in the cache.
+  Rows<const float> multiply(const float* states, int64_t rows, int64_t direction, Range gates, Range units,
+                             bool reversed = false) const;
 
  private:
   template <class Stored, class Packed>

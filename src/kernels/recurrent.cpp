@@ -76,7 +76,8 @@ class Walk {
     const State to = is_last ? hidden_before(step + 1) : between_phases;
     for (int64_t first = rows_.begin; first < rows_.end; first += RecurrenceWeights::max_rows) {
       const int64_t end = std::min(first + RecurrenceWeights::max_rows, rows_.end);
-      Rows<const float> product = weights_.multiply(state(from, first), end - first, direction_, phase.gates, units);
+      Rows<const float> product =
+          weights_.multiply(state(from, first), end - first, direction_, phase.gates, units, step % 2 != 0);
       for (int64_t row = first; row < end; ++row, product.data += phase.gates.size() * product.stride) {
         const int64_t place = first_unit_of(step, row);
         float* output = buffers_.outputs + place + units.begin;

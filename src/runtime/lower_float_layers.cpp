@@ -20,7 +20,6 @@ void add_float_kernel(Planner& planner, const Node& node, FloatKernel kernel, Pl
   if (kernel.scratch_bytes > 0) operands.scratch = planner.scratch(kernel.scratch_bytes);
   StepInfo info = planner.describe(node, ops::main_operator(node.op), kernel.name);
   info.dtype = arithmetic_of(node.input(0)->type.dtype);
-  if (kernel.name.starts_with("winograd")) info.fusions.emplace_back(fusion::winograd);
   planner.add_kernel(std::move(info), std::move(kernel.run), operands);
 }
 

@@ -21,7 +21,7 @@ def test_the_whole_chain_is_one_step(activation, addend_first):
     steps = check(model, g.feeds())
     assert operations(steps) == ["conv"]
     conv = only(steps, "conv")
-    optional = {"silu", "activation-formula", "add-in-place", "winograd"}
+    optional = {"silu", "activation-formula", "add-in-place"}
     assert set(conv.fusions) - optional == {"conv-batch-norm", "conv-activation", "conv-add"}
     assert (conv.dtype, conv.macs) == ("f32", 2 * 19 * 9 * 7 * 5 * 3 * 3)
 
