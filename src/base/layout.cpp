@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <tuple>
 
 namespace qfuse {
 
@@ -33,8 +34,8 @@ Layout Layout::dense(const Shape& shape, const AxisOrder& order) {
 AxisOrder Layout::order() const {
   AxisOrder order = row_major(rank());
   // An axis of size 1 shares its stride with the axis outside it.
-  std::ranges::stable_sort(order, std::greater{},
-                           [&](int64_t axis) { return std::pair(strides[axis], shape[axis] > 1); });
+  std::ranges::sort(order, std::greater{},
+                    [&](int64_t axis) { return std::tuple(strides[axis], shape[axis] > 1, -axis); });
   return order;
 }
 

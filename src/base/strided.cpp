@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/matrix_copy.hpp"
 #include "base/thread_budget.hpp"
 
 namespace qfuse {
@@ -10,6 +11,7 @@ namespace {
 
 constexpr int64_t transposed_block = 32;  // The lines that a block reads and writes stay in the first cache.
 constexpr int64_t block_elements = 8192;
+constexpr int64_t few_rows = 8;
 
 }  // namespace
 
@@ -24,15 +26,23 @@ StridedCopy::StridedCopy(const Layout& from, const Layout& to, int64_t element_s
     : planes_({to, from}), columns_(planes_.take_innermost()), element_size_(element_size) {
   if (to.size() == 0) return;
   const auto axes = planes_.axes();
-  const bool transposes = std::abs(columns_.strides[1]) > 1;
-  const auto read_stride = [](const auto& axis) { return std::abs(axis.strides[1]); };
-  rows_ = transposes ? planes_.take_axis(std::ranges::min_element(axes, {}, read_stride) - axes.begin())
-                     : planes_.take_innermost();
-  block_columns_ =
-      std::min(columns_.size, transposes && rows_.size >= transposed_block ? transposed_block : block_elements);
-  block_rows_ = std::min(rows_.size, block_elements / block_columns_);
+  const auto read_stride = [](const auto& axis) {
+    return axis.strides[1] == 0 ? INT64_MAX : std::abs(axis.strides[1]);
+  };
+  const auto nearest = std::ranges::min_element(axes, {}, read_stride);
+  const bool transposes = nearest != axes.end() && read_stride(*nearest) < std::abs(columns_.strides[1]);
+  int64_t row_axis = std::ssize(axes) - 1;
+  if (transposes)
+    row_axis = nearest - axes.begin();
+  else if (row_axis > 0 && axes[row_axis].size < std::min(few_rows, axes[row_axis - 1].size))
+    --row_axis;
+  rows_ = planes_.take_axis(row_axis);
+  const int64_t whole_rows = !transposes ? 1 : rows_.size < transposed_block ? rows_.size : block_elements;
+  block_columns_ = std::min(columns_.size, round_up(ceil_div(block_elements, whole_rows), transposed_block));
+  block_rows_ =
+      std::min(rows_.size, round_up(ceil_div(block_elements, block_columns_), transposes ? transposed_block : 1));
   blocks_ = planes_.size() * ceil_div(rows_.size, block_rows_) * ceil_div(columns_.size, block_columns_);
-  threads_ = threads_for(to.size() * (transposes ? 8 : element_size), bytes_per_thread, threads);
+  threads_ = threads_for(to.size() * (std::abs(columns_.strides[1]) > 1 ? 8 : element_size), bytes_per_thread, threads);
 }
 
 template <class T>
@@ -49,19 +59,7 @@ void StridedCopy::copy_blocks(const T* from, T* to, Range blocks) const {
     const int64_t columns = std::min(block_columns_, columns_.size - column);
     const T* source = from + from_plane + row * from_row + column * from_column;
     T* target = to + to_plane + row * to_row + column * to_column;
-    if (from_column == 1 && to_column == 1) {
-      copy_rows(reinterpret_cast<const std::byte*>(source), from_row * element_size_,
-                reinterpret_cast<std::byte*>(target), to_row * element_size_, rows, columns * element_size_);
-    } else if (from_column == 0 && to_column == 1 && columns >= 8) {
-      for (int64_t r = 0; r < rows; ++r) std::fill_n(target + r * to_row, columns, T{source[r * from_row]});
-    } else if (columns < 8) {
-      for (int64_t c = 0; c < columns; ++c)
-        for (int64_t r = 0; r < rows; ++r) target[r * to_row + c * to_column] = source[r * from_row + c * from_column];
-    } else {
-      for (int64_t r = 0; r < rows; ++r)
-        for (int64_t c = 0; c < columns; ++c)
-          target[r * to_row + c * to_column] = source[r * from_row + c * from_column];
-    }
+    copy_matrix({source, from_row, from_column}, {target, to_row, to_column}, rows, columns, sizeof(T));
   }
 }
 

@@ -18,8 +18,6 @@ namespace {
 using namespace activations;
 using Kind = Stage::Kind;
 
-constexpr float largest_whole_exponent = 4;
-
 /// Loads the vectors of an operand that has an element for each column or, if it `repeats`, one for a whole row.
 template <class T, bool repeats>
 struct Reader {
@@ -72,7 +70,7 @@ class Piece {
     if (stage.kind == Kind::prelu)
       per_channel(epilogue.slopes).read([&](auto at) { combine(at, [](F32 x, F32 y) { return leaky_relu(x, y); }); });
     else if (!stage.takes_addend())
-      activate(stage);
+      activate(stage, floats_, floats_, rows_.size() * width_);
     else if (epilogue.addend)
       take<uint8_t>(stage.kind, addend, *epilogue.addend);
     else if (epilogue.float_addend == DType::bf16)
@@ -143,47 +141,6 @@ class Piece {
     });
   }
 
-  void activate(Stage stage) {
-    const F32 alpha = all(stage.alpha);
-    const F32 beta = all(stage.beta);
-    const auto gate = [&](F32 x) { return clamp(multiply_add(x, alpha, beta), all(0), all(1)); };
-    // clang-format off
-    switch (stage.kind) {
-      case Kind::affine: return map([&](F32 x) { return multiply_add(x, alpha, beta); });
-      case Kind::round: return map([&](F32 x) {
-        return hn::Mul(clamp(hn::Round(hn::Div(x, alpha)), hn::Neg(beta), hn::Sub(all(255), beta)), alpha);
-      });
-      case Kind::clamp: return map([&](F32 x) { return clamp(x, alpha, beta); });
-      case Kind::leaky_relu: return map([&](F32 x) { return leaky_relu(x, alpha); });
-      case Kind::sigmoid: return map([](F32 x) { return sigmoid(x); });
-      case Kind::tanh: return map([](F32 x) { return tanh(x); });
-      case Kind::silu: return map([](F32 x) { return silu(x); });
-      case Kind::hard_sigmoid: return map(gate);
-      case Kind::hard_swish: return map([&](F32 x) { return hn::Mul(x, gate(x)); });
-      case Kind::softplus: return map([](F32 x) { return softplus(x); });
-      case Kind::log_sigmoid: return map([](F32 x) { return hn::Neg(softplus(hn::Neg(x))); });
-      case Kind::mish: return map([](F32 x) { return mish(x); });
-      case Kind::gelu: return map([](F32 x) { return gelu(x); });
-      case Kind::gelu_tanh: return map([](F32 x) { return gelu_tanh(x); });
-      case Kind::elu: return map([&](F32 x) { return elu(x, alpha, beta); });
-      case Kind::abs: return map([](F32 x) { return hn::Abs(x); });
-      case Kind::sqrt: return map([](F32 x) { return hn::Sqrt(x); });
-      case Kind::exp: return map([](F32 x) { return exp(x); });
-      case Kind::log: return map([](F32 x) { return log(x); });
-      case Kind::power: return raise(stage.alpha);
-      case Kind::add: case Kind::subtract: case Kind::multiply: case Kind::minimum: case Kind::maximum:
-      case Kind::divide: case Kind::prelu: return;
-    }
-    // clang-format on
-  }
-
-  void raise(float exponent) {
-    if (exponent == 2) return map([](F32 x) { return hn::Mul(x, x); });
-    if (std::abs(exponent) <= largest_whole_exponent && exponent == std::trunc(exponent))
-      return map([whole = static_cast<int>(exponent)](F32 x) { return whole_power(x, whole); });
-    map([&, remainder = std::fmod(std::abs(exponent), 2.0F)](F32 x) { return power(x, exponent, remainder); });
-  }
-
   template <class D, class Convert>
   HWY_INLINE void store(Rows<std::byte> output, D d, const Convert& convert) {
     auto* to = reinterpret_cast<hn::TFromD<D>*>(output.data) + rows_.begin * output.stride + channels_.begin;
@@ -211,12 +168,6 @@ class Piece {
   template <class At, class Function>
   HWY_INLINE void combine(const At& at, const Function& function) {
     for_each([&](float* y, auto... place) { hn::Store(function(hn::Load(f32, y), at(place...)), f32, y); });
-  }
-
-  template <class Function>
-  HWY_INLINE void map(const Function& function) {
-    float* const end = floats_ + rows_.size() * width_;
-    for (float* y = floats_; y < end; y += lanes) hn::Store(function(hn::Load(f32, y)), f32, y);
   }
 
   Range rows_;

@@ -28,21 +28,6 @@ HWY_INLINE void pin([[maybe_unused]] F32& sum) {
 #endif
 }
 
-/// In halves, because AVX2's masked store is very slow on some CPUs.
-template <class D>
-HWY_INLINE void store_fewer(hn::Vec<D> values, D /*d*/, float* to, int64_t count) {
-  if constexpr (constexpr int64_t size = hn::MaxLanes(D()) / 2; size > 0) {
-    const hn::Half<D> half;
-    auto part = hn::LowerHalf(half, values);
-    if ((count & size) != 0) {
-      hn::StoreU(part, half, to);
-      part = hn::UpperHalf(half, values);
-      to += size;
-    }
-    store_fewer(part, half, to, count);
-  }
-}
-
 /// Calls `work(function of a vector)` for a piecewise polynomial activation.
 template <class Work>
 HWY_INLINE void with_short_activation(const RegisterStages& stages, const Work& work) {
@@ -76,7 +61,7 @@ inline HWY_NOINLINE void drain_stored(const FloatSink& sink, const F32* sums, in
         x = activate(add == RegisterStages::Add::first ? plus_addend() : x);
         if (add == RegisterStages::Add::last) x = plus_addend();
         float* to = output + (pixel + r) * output_stride + channel;
-        left >= lanes || lanes == 16 ? store_up_to(x, f32, to, left) : store_fewer(x, f32, to, left);
+        store_up_to(x, f32, to, left);
       }
     }
   };

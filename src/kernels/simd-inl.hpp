@@ -58,10 +58,27 @@ HWY_INLINE hn::Vec<D> load_up_to(D d, const hn::TFromD<D>* from, int64_t count) 
   return HWY_LIKELY(count >= static_cast<int64_t>(hn::MaxLanes(d))) ? hn::LoadU(d, from) : hn::LoadN(d, from, count);
 }
 
+/// In halves, because AVX2's masked store is very slow on some CPUs.
+template <class D>
+HWY_INLINE void store_fewer(hn::Vec<D> values, D /*d*/, hn::TFromD<D>* to, int64_t count) {
+  if constexpr (constexpr int64_t size = hn::MaxLanes(D()) / 2; size > 0) {
+    const hn::Half<D> half;
+    auto part = hn::LowerHalf(half, values);
+    if ((count & size) != 0) {
+      hn::StoreU(part, half, to);
+      part = hn::UpperHalf(half, values);
+      to += size;
+    }
+    store_fewer(part, half, to, count);
+  }
+}
+
 template <class D>
 HWY_INLINE void store_up_to(hn::Vec<D> values, D d, hn::TFromD<D>* to, int64_t count) {
   if (HWY_LIKELY(count >= static_cast<int64_t>(hn::MaxLanes(d))))
     hn::StoreU(values, d, to);
+  else if constexpr (lanes < 16 && sizeof(*to) == sizeof(float))
+    store_fewer(values, d, to, count);
   else
     hn::StoreN(values, d, to, count);
 }

@@ -1,8 +1,6 @@
 #include "kernels/softmax.hpp"
 
 #include <array>
-#include <limits>
-#include <numeric>
 
 #include "base/memory.hpp"
 #include "base/thread_pool.hpp"
@@ -12,71 +10,76 @@
 #define HWY_TARGET_INCLUDE "kernels/softmax.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/contrib/math/math-inl.h>
-
-#include "kernels/simd-inl.hpp"
+#include "kernels/folds-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
-
-/// The lanes of the widest target. All targets add in groups of this many, so that their sums round alike.
-constexpr int64_t group = 16;
+using namespace activations;
 
 /// For x <= 0. Results that would be subnormal, and so slow, are zero.
 HWY_INLINE F32 exponential(F32 x) {
-  const F32 lowest = hn::Set(f32, -87);
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenZeroElse(hn::Lt(x, lowest), hn::Exp(f32, hn::Max(x, lowest))));
+  const F32 lowest = all(-largest_exponent);
+  return hn::IfThenZeroElse(hn::Lt(x, lowest), bounded_exp(hn::Max(lowest, x)));
 }
 
-/// Works in place on `count` vectors that are `stride` apart.
-struct Column {
-  float* first;
-  int64_t count;
-  int64_t stride;
-  bool logarithm;
+/// The logarithm of a sum of exponentials is log1p of the sum less one, which keeps its digits where one element has
+/// nearly all the weight. So the largest elements are counted apart from the others.
+HWY_INLINE F32 count_largest(F32 x) { return hn::IfThenElseZero(hn::Eq(x, all(0)), all(1)); }
+HWY_INLINE F32 exponential_of_others(F32 x) { return hn::IfThenZeroElse(hn::Eq(x, all(0)), exponential(x)); }
+HWY_INLINE F32 log_of_sum(F32 count, F32 others) {
+  return unless_nan(others, hn::Log1p(f32, hn::Add(hn::Sub(count, all(1)), others)));
+}
 
-  HWY_INLINE F32 largest() const {
-    F32 result = hn::Set(f32, -infinity);
-    for (int64_t i = 0; i < count; ++i) result = hn::Max(result, hn::Load(f32, first + i * stride));
-    return result;
+/// Works in place on `count` vectors, with a line in each lane.
+HWY_INLINE void softmax_of_lanes(float* first, int64_t count, bool logarithm) {
+  const auto update = [&](const auto& function) {
+    for (float* x = first; x < first + count * lanes; x += lanes) hn::Store(function(hn::Load(f32, x)), f32, x);
+  };
+  F32 largest = all(-infinity);
+  for (int64_t i = 0; i < count; ++i) largest = hn::Max(largest, hn::Load(f32, first + i * lanes));
+  F32 sum = all(0);
+  if (!logarithm) {
+    update([&](F32 x) {
+      x = exponential(hn::Sub(x, largest));
+      sum = hn::Add(sum, x);
+      return x;
+    });
+    return update([factor = hn::Div(all(1), sum)](F32 x) { return hn::Mul(x, factor); });
   }
-  /// Returns the sum of the exponentials.
-  HWY_INLINE F32 exponentiate(F32 largest) const {
-    F32 sum = hn::Zero(f32);
-    for (int64_t i = 0; i < count; ++i) {
-      const F32 x = hn::Sub(hn::Load(f32, first + i * stride), largest);
-      const F32 power = exponential(x);
-      hn::Store(logarithm ? x : power, f32, first + i * stride);
-      sum = hn::Add(sum, power);
-    }
-    return sum;
-  }
-  HWY_INLINE void normalize(F32 sum) const {
-    const F32 by = logarithm ? hn::IfThenElse(hn::IsNaN(sum), sum, hn::Log(f32, sum)) : hn::Div(hn::Set(f32, 1), sum);
-    for (int64_t i = 0; i < count; ++i) {
-      const F32 x = hn::Load(f32, first + i * stride);
-      hn::Store(logarithm ? hn::Sub(x, by) : hn::Mul(x, by), f32, first + i * stride);
-    }
-  }
-};
+  F32 ties = all(0);
+  update([&](F32 x) {
+    x = hn::Sub(x, largest);
+    ties = hn::Add(ties, count_largest(x));
+    sum = hn::Add(sum, exponential_of_others(x));
+    return x;
+  });
+  update([shift = log_of_sum(ties, sum)](F32 x) { return hn::Sub(x, shift); });
+}
 
 /// Long dense lines, one at a time.
 void softmax_along_rows(const Softmax& softmax, const float* from, float* to, Range rows) {
   const int64_t length = softmax.length;
-  const int64_t padded = round_up(length, group);
-  auto* row = reinterpret_cast<float*>(thread_scratch(padded * int64_t{sizeof(float)}));
-  const Column whole{row, padded / lanes, lanes, softmax.logarithm};
   for (int64_t index = rows.begin; index < rows.end; ++index) {
-    std::fill(std::copy_n(from + index * length, length, row), row + padded, -infinity);
-    const F32 largest = hn::MaxOfLanes(f32, whole.largest());
-    std::array<float, group> sums{};
-    for (int64_t lane = 0; lane < group; lane += lanes)
-      hn::StoreU(Column{row + lane, padded / group, group, softmax.logarithm}.exponentiate(largest), f32, &sums[lane]);
-    whole.normalize(hn::Set(f32, std::accumulate(sums.begin(), sums.end(), 0.0F)));
-    std::copy_n(row, length, to + index * length);
+    const float* x = from + index * length;
+    float* y = to + index * length;
+    const auto shifted = [x, largest = all(fold_row(length, Largest{}, Elements{x}))](auto... place) {
+      return hn::Sub(Elements{x}(place...), largest);
+    };
+    const auto sum_of = [&](const auto& at) { return all(fold_row(length, Sum{}, at)); };
+    if (softmax.logarithm) {
+      const F32 shift = log_of_sum(sum_of([&](auto... place) { return count_largest(shifted(place...)); }),
+                                   sum_of([&](auto... place) { return exponential_of_others(shifted(place...)); }));
+      fill_row(y, length, [&](auto... place) { return hn::Sub(shifted(place...), shift); });
+      continue;
+    }
+    const F32 sum = sum_of([=](int64_t i, int64_t left) {
+      const F32 power = exponential(shifted(i, left));
+      store_up_to(power, f32, y + i, left);
+      return power;
+    });
+    fill_row(y, length, [y, factor = hn::Div(all(1), sum)](auto... place) { return hn::Mul(Elements{y}(place...), factor); });
   }
 }
 
@@ -85,7 +88,6 @@ void softmax_across_lines(const Softmax& softmax, const float* from, float* to, 
   const int64_t length = softmax.length;
   const int64_t width = softmax.width;
   auto* tile = reinterpret_cast<float*>(thread_scratch(length * lanes * int64_t{sizeof(float)}));
-  const Column column{tile, length, lanes, softmax.logarithm};
   for (int64_t line = lines.begin; line < lines.end; line += lanes) {
     // Spare lanes repeat the last line.
     const auto start_of = [&](int64_t lane) {
@@ -101,7 +103,7 @@ void softmax_across_lines(const Softmax& softmax, const float* from, float* to, 
       else
         for (int64_t lane = 0; lane < lanes; ++lane) tile[i * lanes + lane] = from[starts[lane] + i * width];
     }
-    column.normalize(column.exponentiate(column.largest()));
+    softmax_of_lanes(tile, length, softmax.logarithm);
     for (int64_t i = 0; i < length; ++i) {
       if (side_by_side)
         hn::StoreU(hn::Load(f32, tile + i * lanes), f32, to + starts[0] + i * width);
@@ -120,7 +122,7 @@ namespace qfuse::kernels {
 
 Kernel plan_softmax(const Softmax& softmax, Isa isa, int thread_limit) {
   constexpr int64_t elements_per_thread = 4 << 10;
-  constexpr int64_t shortest_row = 48;
+  constexpr int64_t shortest_row = 16;
   constexpr int64_t floats_per_line = cache_line / sizeof(float);
   const int64_t lines = softmax.planes * softmax.width;
   const int threads = threads_for(lines * softmax.length, elements_per_thread, thread_limit);

@@ -158,36 +158,52 @@ Type Pad::infer(const Operands& in) const {
 }
 
 void Pad::evaluate(Tensors in, Tensors out) const {
-  const Tensor& output = out[0];
-  if (output.size() == 0) return;
-  const int64_t rank = output.rank();
+  if (out[0].size() == 0) return;
+  const Tensor value = is_given(in, 2) ? in[2] : Tensor::zeros(out[0].dtype(), {});
+  const auto copy = [&](const std::optional<Layout>& from, const Layout& to) {
+    copy_elements(from ? in[0] : value, from ? *from : Layout{}.broadcast_to(to.shape), out[0], to);
+  };
+  PadBoxes(*this, in[0].shape(), in).for_each(Layout::dense(in[0].shape()), Layout::dense(out[0].shape()), copy);
+}
+
+PadBoxes::PadBoxes(const Pad& pad, const Shape& input, Tensors in) {
+  const int64_t rank = std::ssize(input);
   const auto axes = is_given(in, 3) ? normalize_axes(in[3].to_vector<int64_t>(), rank) : row_major(rank);
-  const std::vector<Padding> paddings = padding_of(to_dims(in[1].to_vector<int64_t>()), axes, rank);
-  const Layout whole = Layout::dense(output.shape());
-  if (mode == "constant") fill(output, is_given(in, 2) ? in[2] : Tensor::zeros(output.dtype(), {}));
-
-  Layout kept = Layout::dense(in[0].shape());
-  Layout filled = whole;
-  std::vector<Range> middle(rank);
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    const Range range = kept_range(paddings[axis], kept.shape[axis]);
-    const int64_t start = std::max<int64_t>(0, paddings[axis].before.value());
-    middle[axis] = {start, start + range.size()};
-    kept = kept.sliced(axis, range.begin, range.size());
-    filled = filled.sliced(axis, start, range.size());
+  for (size_t axis = 0; const Padding& padding : padding_of(to_dims(in[1].to_vector<int64_t>()), axes, rank)) {
+    const int64_t size = input[axis] + padding.before.value() + padding.after.value();
+    const Range kept = kept_range(padding, input[axis++]);
+    const int64_t start = std::clamp<int64_t>(padding.before.value(), 0, size);
+    std::vector<Stretch>& stretches = axes_.emplace_back();
+    const auto add_margin = [&](Range positions) {
+      if (pad.mode == "constant") return stretches.push_back({positions.size()});
+      for (int64_t position = positions.begin; position < positions.end; ++position) {
+        const int64_t from = kept.begin + repeated_position(pad.mode, position - start, kept.size());
+        Stretch* last = position == positions.begin ? nullptr : &stretches.back();
+        if (last && last->count == 1) last->step = from - *last->from;
+        if (last && from == *last->from + last->count * last->step)
+          ++last->count;
+        else
+          stretches.push_back({1, from});
+      }
+    };
+    add_margin({0, start});
+    stretches.push_back({kept.size(), kept.begin});
+    add_margin({start + kept.size(), size});
+    std::erase_if(stretches, [](const Stretch& stretch) { return stretch.count == 0; });
   }
-  copy_elements(in[0], kept, output, filled);
-  if (mode == "constant") return;
+}
 
-  // The filled block grows by one axis at a time, so the corners repeat what the earlier axes added.
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    const Range inside = middle[axis];
-    filled = filled.sliced(axis, -inside.begin, whole.shape[axis]);
-    for (int64_t position = 0; position < whole.shape[axis]; ++position) {
-      if (inside.contains(position)) continue;
-      const int64_t source = inside.begin + repeated_position(mode, position - inside.begin, inside.size());
-      copy_elements(output, filled.sliced(axis, source, 1), output, filled.sliced(axis, position, 1));
-    }
+double PadBoxes::count() const {
+  double boxes = 1;
+  for (const std::vector<Stretch>& stretches : axes_) boxes *= static_cast<double>(stretches.size());
+  return boxes;
+}
+
+void PadBoxes::for_each(const Layout& input, const Layout& output, const Visit& visit, int64_t axis) const {
+  if (axis == output.rank()) return visit(input, output);
+  for (int64_t start = 0; const auto& [count, from, step] : axes_[axis]) {
+    const Layout part = output.sliced(axis, std::exchange(start, start + count), count);
+    from ? for_each(input.sliced(axis, *from, count, step), part, visit, axis + 1) : visit(std::nullopt, part);
   }
 }
 

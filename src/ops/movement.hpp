@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "graph/op.hpp"
 
 namespace qfuse::ops {
@@ -48,6 +50,29 @@ struct Pad {
   void fields(auto&& visit) { visit("mode", mode); }
   Type infer(const Operands& in) const;
   void evaluate(Tensors in, Tensors out) const;
+};
+
+/// A Pad's output as boxes, each of which is a strided view of the input or holds the value.
+class PadBoxes {
+ public:
+  /// `in` are the operator's inputs, of which it reads the pads and the axes.
+  PadBoxes(const Pad& pad, const Shape& input, Tensors in);
+
+  /// At least the number of boxes.
+  double count() const;
+  using Visit = std::function<void(const std::optional<Layout>& from, const Layout& to)>;
+  void for_each(const Layout& input, const Layout& output, const Visit& visit, int64_t axis = 0) const;
+
+ private:
+  /// Neighbouring positions along one axis of the output.
+  struct Stretch {
+    int64_t count;
+    /// The first one's place in the input. Absent for the value.
+    std::optional<int64_t> from{};
+    int64_t step = 1;
+  };
+
+  std::vector<std::vector<Stretch>> axes_;
 };
 
 }  // namespace qfuse::ops

@@ -18,15 +18,34 @@ Dim exact_quotient(const Dim& size, int64_t divisor) {
   return floor_div(size, Dim(divisor));
 }
 
-/// The elements of an image whose channels hold blocks, in the order in which the blocks' pixels lie.
-Layout in_pixel_order(const Shape& deep, int64_t block, bool channels_first) {
-  const int64_t channels = deep[1] / block / block;
-  if (channels_first)
-    return Layout::dense({deep[0], channels, block, block, deep[2], deep[3]}).transposed(Shape{0, 1, 4, 2, 5, 3});
-  return Layout::dense({deep[0], block, block, channels, deep[2], deep[3]}).transposed(Shape{0, 3, 4, 1, 5, 2});
+/// An image whose channels hold blocks, and the one whose pixels do.
+LayoutPair pair_blocks(const Layout& deep, const Layout& wide, int64_t block, bool channels_first) {
+  const auto [batch, channels, height, width] = std::array{wide.shape[0], wide.shape[1], deep.shape[2], deep.shape[3]};
+  const Shape split = channels_first ? Shape{batch, channels, block, block, height, width}
+                                     : Shape{batch, block, block, channels, height, width};
+  return {deep.reshaped(split).value().transposed(channels_first ? Shape{0, 1, 4, 2, 5, 3} : Shape{0, 3, 4, 1, 5, 2}),
+          wide.reshaped({batch, channels, height, block, width, block}).value()};
+}
+
+template <class T>
+void copy_pair(const T& op, const Tensor& input, const Tensor& output) {
+  if (output.size() == 0) return;
+  const auto [from, to] = op.pair(Layout::dense(input.shape()), Layout::dense(output.shape()));
+  copy_elements(input, from, output, to);
 }
 
 }  // namespace
+
+LayoutPair repeating(const Layout& input, const Layout& output, bool whole) {
+  Shape once;
+  Shape repeated;
+  for (size_t axis = 0; const int64_t size : input.shape) {
+    const int64_t times = output.shape[axis++] / size;
+    once.insert(once.end(), {whole ? 1 : size, whole ? size : 1});
+    repeated.insert(repeated.end(), {whole ? times : size, whole ? size : times});
+  }
+  return {input.reshaped(once).value().broadcast_to(repeated), output.reshaped(repeated).value()};
+}
 
 Type Tile::infer(const Operands& in) const {
   Type type = in[0];
@@ -40,16 +59,9 @@ Type Tile::infer(const Operands& in) const {
   return type;
 }
 
-void Tile::evaluate(Tensors in, Tensors out) const {
-  if (out[0].size() == 0) return;
-  Shape once;
-  Shape repeated;
-  for (size_t axis = 0; const int64_t size : in[0].shape()) {
-    once.insert(once.end(), {1, size});
-    repeated.insert(repeated.end(), {out[0].shape()[axis++] / size, size});
-  }
-  copy_elements(in[0], Layout::dense(once).broadcast_to(repeated), out[0], Layout::dense(repeated));
-}
+LayoutPair Tile::pair(const Layout& input, const Layout& output) const { return repeating(input, output, true); }
+
+void Tile::evaluate(Tensors in, Tensors out) const { copy_pair(*this, in[0], out[0]); }
 
 Type DepthToSpace::infer(const Operands& in) const {
   require_one_of("mode", mode, {"DCR", "CRD"});
@@ -58,10 +70,11 @@ Type DepthToSpace::infer(const Operands& in) const {
                            deep[2] * blocksize, deep[3] * blocksize});
 }
 
-void DepthToSpace::evaluate(Tensors in, Tensors out) const {
-  const Layout from = in_pixel_order(in[0].shape(), blocksize, mode == "CRD");
-  copy_elements(in[0], from, out[0], Layout::dense(from.shape));
+LayoutPair DepthToSpace::pair(const Layout& input, const Layout& output) const {
+  return pair_blocks(input, output, blocksize, mode == "CRD");
 }
+
+void DepthToSpace::evaluate(Tensors in, Tensors out) const { copy_pair(*this, in[0], out[0]); }
 
 Type SpaceToDepth::infer(const Operands& in) const {
   const Dims& wide = image_sizes(in, blocksize);
@@ -69,10 +82,12 @@ Type SpaceToDepth::infer(const Operands& in) const {
                            exact_quotient(wide[3], blocksize)});
 }
 
-void SpaceToDepth::evaluate(Tensors in, Tensors out) const {
-  const Layout to = in_pixel_order(out[0].shape(), blocksize, false);
-  copy_elements(in[0], Layout::dense(to.shape), out[0], to);
+LayoutPair SpaceToDepth::pair(const Layout& input, const Layout& output) const {
+  const auto [deep, wide] = pair_blocks(output, input, blocksize, false);
+  return {wide, deep};
 }
+
+void SpaceToDepth::evaluate(Tensors in, Tensors out) const { copy_pair(*this, in[0], out[0]); }
 
 Type ReverseSequence::infer(const Operands& in) const {
   require((time_axis == 0 && batch_axis == 1) || (time_axis == 1 && batch_axis == 0),

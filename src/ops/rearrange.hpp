@@ -4,10 +4,17 @@
 
 namespace qfuse::ops {
 
+/// An input and an output under one shape, so that a strided copy leads from the first to the second.
+using LayoutPair = std::pair<Layout, Layout>;
+
+/// For an output whose sizes are multiples of the input's: it repeats each axis as a `whole`, or else each element.
+LayoutPair repeating(const Layout& input, const Layout& output, bool whole);
+
 /// Inputs: data, and how often to repeat each axis.
 struct Tile {
   static constexpr std::string_view name = "Tile";
   Type infer(const Operands& in) const;
+  LayoutPair pair(const Layout& input, const Layout& output) const;
   void evaluate(Tensors in, Tensors out) const;
 };
 
@@ -24,6 +31,7 @@ struct DepthToSpace {
     visit("mode", mode);
   }
   Type infer(const Operands& in) const;
+  LayoutPair pair(const Layout& input, const Layout& output) const;
   void evaluate(Tensors in, Tensors out) const;
 };
 
@@ -35,6 +43,7 @@ struct SpaceToDepth {
 
   void fields(auto&& visit) { visit("blocksize", blocksize); }
   Type infer(const Operands& in) const;
+  LayoutPair pair(const Layout& input, const Layout& output) const;
   void evaluate(Tensors in, Tensors out) const;
 };
 

@@ -64,7 +64,7 @@ template <class T>
 T reduce(reduction::Max, std::span<T> group) {
   using Limits = std::numeric_limits<T>;
   T largest = Limits::has_infinity ? static_cast<T>(-Limits::infinity()) : Limits::lowest();
-  for (const T x : group) largest = std::max(largest, x);
+  for (const T x : group) largest = std::isnan(x) ? x : std::max(largest, x);
   return largest;
 }
 
@@ -72,7 +72,7 @@ template <class T>
 T reduce(reduction::Min, std::span<T> group) {
   using Limits = std::numeric_limits<T>;
   T smallest = Limits::has_infinity ? Limits::infinity() : Limits::max();
-  for (const T x : group) smallest = std::min(smallest, x);
+  for (const T x : group) smallest = std::isnan(x) ? x : std::min(smallest, x);
   return smallest;
 }
 
@@ -87,13 +87,18 @@ Tensor grouped(const Tensor& data, const std::vector<int64_t>& axes) {
 }  // namespace
 
 template <class Kind>
+std::vector<int64_t> Reduce<Kind>::axes(const Operands& in) const {
+  return reduced_axes(in.has(1) ? in.integers(1) : Shape{}, in[0].rank(), noop_with_empty_axes);
+}
+
+template <class Kind>
 Type Reduce<Kind>::infer(const Operands& in) const {
   constexpr bool takes_booleans = std::is_same_v<Kind, reduction::Max> || std::is_same_v<Kind, reduction::Min>;
   const Type& data = takes_booleans ? computable(in, 0) : numbers(in, 0);
-  const auto axes = reduced_axes(in.has(1) ? in.integers(1) : Shape{}, data.rank(), noop_with_empty_axes);
+  const std::vector<int64_t> listed = axes(in);
   Dims shape;
   for (int64_t axis = 0; axis < data.rank(); ++axis) {
-    const bool reduced = std::ranges::count(axes, axis) > 0;
+    const bool reduced = std::ranges::count(listed, axis) > 0;
     if (!reduced || keepdims) shape.push_back(reduced ? 1 : data.shape[axis]);
   }
   return data.with_shape(std::move(shape));

@@ -15,6 +15,7 @@ struct Reduce {
     visit("keepdims", keepdims);
     visit("noop_with_empty_axes", noop_with_empty_axes);
   }
+  std::vector<int64_t> axes(const Operands& in) const;
   Type infer(const Operands& in) const;
   std::optional<Dims> contents(const Operands& in) const;
   void evaluate(Tensors in, Tensors out) const;

@@ -217,23 +217,30 @@ Type Resize::infer(const Operands& in) const {
   return x.with_shape(std::move(shape));
 }
 
-void Resize::evaluate(Tensors in, Tensors out) const {
-  if (out[0].size() == 0) return;
-  const std::vector<int64_t> resized = resized_axes(*this, in[0].rank());
-  std::vector<std::pair<int64_t, ResizeAxis>> passes;
+std::vector<std::pair<int64_t, ResizeAxis>> Resize::changed_axes(const Shape& input, const Shape& output,
+                                                                 Tensors in) const {
+  const std::vector<int64_t> resized = resized_axes(*this, std::ssize(input));
+  std::vector<std::pair<int64_t, ResizeAxis>> changed;
   for (size_t i = 0; i < resized.size(); ++i) {
-    ResizeAxis axis{in[0].shape()[resized[i]], out[0].shape()[resized[i]]};
+    ResizeAxis axis{input[resized[i]], output[resized[i]]};
     if (is_filled(in, scales_input))
       axis.scale = in[scales_input].elements<float>()[i];
     else if (keep_aspect_ratio_policy != "stretch")
-      axis.scale = common_scale(*this, in[0].shape(), resized, in[sizes_input].to_vector<int64_t>());
+      axis.scale = common_scale(*this, input, resized, in[sizes_input].to_vector<int64_t>());
     if (crops(*this) && is_filled(in, region_input)) {
       const std::vector<float> region = in[region_input].to_vector<float>();
       axis.start = region[i];
       axis.end = region[resized.size() + i];
     }
-    if (axis.scale != 1 || axis.start != 0 || axis.end != 1) passes.emplace_back(resized[i], axis);
+    if (axis.scale != 1 || axis.input != axis.output || axis.start != 0 || axis.end != 1)
+      changed.emplace_back(resized[i], axis);
   }
+  return changed;
+}
+
+void Resize::evaluate(Tensors in, Tensors out) const {
+  if (out[0].size() == 0) return;
+  std::vector<std::pair<int64_t, ResizeAxis>> passes = changed_axes(in[0].shape(), out[0].shape(), in);
   if (passes.empty()) return copy_dense(in[0], out[0]);
   // The innermost axis has the slowest loop, so it runs on the smaller of the two images.
   std::ranges::sort(passes, {}, &decltype(passes)::value_type::first);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/arithmetic.hpp"
+#include "base/resize_taps.hpp"
 #include "graph/op.hpp"
 
 namespace qfuse::ops {
@@ -17,12 +18,6 @@ struct ResizeAxis {
   /// The part of the input that "tf_crop_and_resize" takes, from 0 to 1.
   float start = 0;
   float end = 1;
-};
-
-/// The weights with which one output position sums the inputs from `first` on. There are none outside the input.
-struct ResizeTaps {
-  int64_t first = 0;
-  std::vector<float> weights{};
 };
 
 /// Inputs: the data, a region, scales, sizes.
@@ -53,6 +48,8 @@ struct Resize {
   Type infer(const Operands& in) const;
   void evaluate(Tensors in, Tensors out) const;
 
+  /// The axes that it does something to. `in` are its inputs, of which it reads all but the data.
+  std::vector<std::pair<int64_t, ResizeAxis>> changed_axes(const Shape& input, const Shape& output, Tensors in) const;
   /// The taps of some output positions. A crop of the result costs only its own positions.
   std::vector<ResizeTaps> taps(const ResizeAxis& axis, Range positions) const;
   /// Applies taps along one axis. The result is float32.

@@ -1,5 +1,6 @@
 #include "ops/slices.hpp"
 
+#include "base/matrix_copy.hpp"
 #include "base/strided.hpp"
 #include "base/thread_budget.hpp"
 #include "graph/type.hpp"
@@ -17,19 +18,8 @@ void gather_slices(const Tensor& data, int64_t planes, int64_t width, std::span<
                    const Tensor& output) {
   if (output.size() == 0) return;
   const int64_t bytes = width * size_of(data.dtype());
-  const int64_t plane_bytes = data.byte_size() / planes;
-  const int64_t count = std::ssize(picks);
-  share_out(planes * count, width, [&](Range slices) {
-    with_row_copier(bytes, [=, &data, &output](const auto& copy) {
-      const std::byte* plane = data.data() + slices.begin / count * plane_bytes;
-      std::byte* to = output.data() + slices.begin * bytes;
-      for (int64_t left = slices.size(), pick = slices.begin % count; left > 0; --left, to += bytes) {
-        copy(to, plane + picks[pick] * bytes);
-        if (++pick < count) continue;
-        pick = 0;
-        plane += plane_bytes;
-      }
-    });
+  share_out(planes * std::ssize(picks), width, [&](Range some) {
+    pick_slices(data.data(), data.size() / planes / width, bytes, picks, output.data(), some);
   });
 }
 

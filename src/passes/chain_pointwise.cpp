@@ -1,3 +1,4 @@
+#include "ops/loops.hpp"
 #include "passes/passes.hpp"
 #include "passes/vocabulary.hpp"
 
@@ -37,11 +38,17 @@ Value* chain(Match& m) {
   // What is broadcast is computed once, and not again for each element that it meets.
   if (second.epilogue.has_addend() && m[inner]->type.shape != broadcast(m[inner]->type.shape, m[y]->type.shape))
     return nullptr;
-  if (second.epilogue.has_addend() && first.epilogue.has_addend()) return m.decline("the chain has an addend already");
+  // `join_elementwise` has none of these limits, but it takes only floats.
+  const auto decline = [&](std::string_view reason) {
+    const auto has_bytes = [](const Value* value) { return value->type.quantization.has_value(); };
+    const bool on_bytes = std::ranges::any_of(inputs, has_bytes) || std::ranges::any_of(m.root().inputs, has_bytes);
+    return on_bytes || !writes_float(m.root()) ? m.decline("the chain has {}", reason) : nullptr;
+  };
+  if (second.epilogue.has_addend() && first.epilogue.has_addend()) return decline("an addend already");
   if (!second.epilogue.slopes.empty()) {
-    if (!first.epilogue.slopes.empty()) return m.decline("the chain has slopes already");
+    if (!first.epilogue.slopes.empty()) return decline("slopes already");
     if (first.epilogue.channels() > 0 && first.channel_axis != second.channel_axis)
-      return m.decline("the chain has constants along another axis");
+      return decline("constants along another axis");
     first.channel_axis = second.channel_axis;
   }
   first.epilogue = followed_by(first.epilogue, second.epilogue);
@@ -60,6 +67,36 @@ Value* join_scales(Match& m) {
     return nullptr;
   fold_into_scale(first.epilogue, second.epilogue);
   return m.emit(m.node(inner), first, m.node(inner).inputs);
+}
+
+Value* scale_norm(Match& m) {
+  Normalize norm = op_of<Normalize>(m.node(inner));
+  const auto& [label, affine, axis] = op_of<Pointwise>(m.root());
+  if (!norm.epilogue.stages.empty() || affine.scale.empty()) return nullptr;
+  if (norm.epilogue.scale.empty()) {
+    const bool along_rows = norm.groups == 0 && norm.axes == std::vector{axis};
+    if (!along_rows && !(axis == 1 && norm.spans_image(m[inner]->type.rank()))) return nullptr;
+    norm.channel_axis = axis;
+    norm.epilogue.scale.assign(affine.scale.size(), 1);
+    norm.epilogue.bias.assign(affine.scale.size(), 0);
+  }
+  if (norm.channel_axis != axis || norm.epilogue.scale.size() != affine.scale.size()) return nullptr;
+  fold_into_scale(norm.epilogue, affine);
+  return m.emit(m.node(inner), norm, m.node(inner).inputs);
+}
+
+Value* finish_norm(Match& m) {
+  Normalize norm = op_of<Normalize>(m.node(inner));
+  const Epilogue& rest = op_of<Pointwise>(m.root()).epilogue;
+  std::vector<Value*> inputs = m.node(inner).inputs;
+  if (rest.channels() > 0) return nullptr;
+  if (rest.has_addend()) {
+    if (norm.epilogue.has_addend() || m[y]->type.shape != m[inner]->type.shape) return nullptr;
+    inputs.push_back(m[y]);
+  }
+  norm.epilogue = followed_by(norm.epilogue, rest);
+  if (rest.has_addend()) norm.epilogue.addend = m[y]->type.quantization;
+  return m.emit(m.node(inner), norm, inputs);
 }
 
 Value* quantize_average(Match& m) {
@@ -86,7 +123,12 @@ void chain_pointwise(Rewriter& rewriter) {
       {fusion::int8_pool, op<Average>(dequantized(x)), read_bytes},
   };
   const auto floats = [] { return node(stands_alone).where(writes_float).as(inner); };
+  const auto norm = [] { return op<Normalize>().where(writes_float).as(inner); };
   static const Rule chains[] = {
+      {fusion::pointwise_chain, node(only_scales, norm()), scale_norm},
+      {fusion::pointwise_chain, node(stands_alone, norm()).where(has_one_input), finish_norm},
+      {fusion::pointwise_chain, node(stands_alone, norm(), y), finish_norm},
+      {fusion::pointwise_chain, node(stands_alone, y, norm()).where(commutes), finish_norm},
       {fusion::pointwise_chain, node(only_scales, node(only_scales).as(inner)), join_scales},
       {fusion::pointwise_chain, node(stands_alone, floats()).where(has_no_scale).where(has_one_input), chain},
       {fusion::pointwise_chain, node(stands_alone, floats(), y).where(has_no_scale), chain},

@@ -10,14 +10,16 @@ namespace qfuse {
 
 std::span<const FusionInfo> fusions() {
   static constexpr auto all = std::to_array<FusionInfo>({
-      {fusion::conv_pad, "Zero padding becomes the convolution's own"},
+      {fusion::conv_pad, "Zero padding becomes the convolution's or the pool's own"},
       {fusion::conv_batch_norm, "A batch norm, scale or bias folds into the convolution or matmul before it"},
       {fusion::conv_activation, "An activation joins the convolution or matmul before it"},
       {fusion::conv_add, "A residual add joins the convolution or matmul before it"},
       {fusion::add_in_place, "A layer writes over its addend, if nothing reads that later"},
       {fusion::silu, "x * sigmoid(x) is one activation"},
       {fusion::activation_formula,
-       "A softplus, log-sigmoid, mish, GELU or square that is spelled out is one activation"},
+       "A softplus, log-sigmoid, mish, GELU, hard swish or square that is spelled out is one activation"},
+      {fusion::norm_formula, "A layer, instance, group or RMS norm that is spelled out is one step"},
+      {fusion::sink_transposes, "Transposes to channels-last move past elementwise operators, and cancel"},
       {fusion::pointwise_chain, "Other activations, arithmetic, quantizes and dequantizes run in one pass"},
       {fusion::fold_requantize, "An INT8 step writes 8 bits itself, not 32-bit sums"},
       {fusion::fold_dequantize, "The last INT8 step writes float itself"},

@@ -19,6 +19,7 @@ bool is_line(const Node& node) {
   return affine && affine->scale.size() == 1 && is_about(affine->scale[0], scale) && is_about(affine->bias[0], bias);
 }
 
+bool is_relu6(const Node& node) { return as_activation(node) == Stage{Stage::Kind::clamp, 0, 6}; }
 bool is_cube(const Node& node) { return as_activation(node) == Stage{Stage::Kind::power, 3}; }
 
 template <float factor>
@@ -43,6 +44,11 @@ Value* to_stage(Match& m, std::string_view label, Stage stage) {
 Value* to_silu(Match& m) { return to_stage(m, "SiLU", {Stage::Kind::silu}); }
 Value* to_log_sigmoid(Match& m) { return to_stage(m, "LogSigmoid", {Stage::Kind::log_sigmoid}); }
 Value* to_gelu_tanh(Match& m) { return to_stage(m, Gelu::name, {Stage::Kind::gelu_tanh}); }
+Value* to_hard_swish(Match& m) { return to_stage(m, HardSwish::name, {Stage::Kind::hard_swish, 1.0F / 6, 0.5F}); }
+Value* gate_to_hard_swish(Match& m) {
+  const auto& gate = op_of<HardSigmoid>(m.node(inner));
+  return to_stage(m, HardSwish::name, {Stage::Kind::hard_swish, gate.alpha, gate.beta});
+}
 Value* to_square(Match& m) { return to_stage(m, Mul::name, {Stage::Kind::power, 2}); }
 
 std::vector<Rule> formulas() {
@@ -54,6 +60,13 @@ std::vector<Rule> formulas() {
   add(times<-1.0F>(op<Softplus>(times<-1.0F>(x))), to_log_sigmoid);
   add(op<Log>(op<Sigmoid>(x)), to_log_sigmoid);
   add(product(x, op<Tanh>(op<Softplus>(x))), to_operator<Mish>);
+
+  // x * relu6(x + 3) / 6, wherever the sixth is taken.
+  const Pattern ramp = node(is_relu6, node(is_line<1.0F, 3.0F>, x).commutative());
+  add(times<1.0F / 6>(product(x, ramp)), to_hard_swish);
+  add(product(times<1.0F / 6>(x), ramp), to_hard_swish);
+  add(product(x, times<1.0F / 6>(ramp)), to_hard_swish);
+  add(product(x, op<HardSigmoid>(x).as(inner)), gate_to_hard_swish);
 
   // x * (1 + curve) / 2, wherever the half is taken.
   const auto add_gelu = [&](const Pattern& curve, Value* (*rewrite)(Match&)) {

@@ -42,13 +42,18 @@ Affine batch_norm(const Node& node, float epsilon) {
   return affine;
 }
 
+/// Whether a reader jumps at whole numbers, which a product with a reciprocal can just miss.
+bool is_rounded_next(const Value* value) {
+  return std::ranges::any_of(value->readers, [](const Node* node) { return node->op.is<Floor, Ceil, Round, Cast>(); });
+}
+
 std::optional<Affine> arithmetic(const Node& node) {
   const bool constant_first = static_cast<bool>(node.input(0)->constant);
   const Tensor& constant = node.input(constant_first ? 0 : 1)->constant;
   Affine affine{node.input(constant_first ? 1 : 0)};
   const Type& type = affine.input->type;
   if (!constant || constant.size() == 0 || type.shape != node.output()->type.shape ||
-      (constant_first && node.op.is<Div>()))
+      (node.op.is<Div>() && (constant_first || is_rounded_next(node.output()))))
     return std::nullopt;
   affine.axis = axis_of(constant, type.rank());
   if (constant.size() > 1 && !affine.axis) return std::nullopt;

@@ -39,6 +39,7 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Pre
   fold_sizes(rewriter);
   type_quantized_values(rewriter);
   map_bytes(rewriter, false);
+  select_norms(rewriter);
   match_formulas(rewriter);
   select_recurrences(rewriter);
   select_kernels(rewriter);
@@ -54,6 +55,7 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Pre
   fold_constants(rewriter, true);
   if (switches.allows(fusion::skip_pixels)) skip_unread_pixels(graph);
   select_bf16(graph, precision, switches.allows(fusion::fold_casts));
+  join_elementwise(rewriter);
   graph.verify();
   return rewriter.declined();
 }

@@ -28,12 +28,18 @@ void respell_quantized(Rewriter& rewriter);
 void expand_deconvolutions(Rewriter& rewriter);
 /// Rewrites within ONNX's own operators, so that its result can still be saved.
 void simplify(Rewriter& rewriter);
+/// Two parts of that. One moves the transposes around a channels-last model's layers until they cancel.
+void sink_transposes(Rewriter& rewriter);
+/// The other makes a constant padding the own of the convolution or the pool behind it.
+void fold_pads(Rewriter& rewriter);
 /// Computes sizes from their formulas, so that no Shape node keeps an inner value from being fused away.
 void fold_sizes(Rewriter& rewriter);
 /// Turns Q/DQ pairs into quantized values, with a Pointwise on either side.
 void type_quantized_values(Rewriter& rewriter);
 /// Turns the elementwise nodes between one quantized value and the next into a table, or into bounds.
 void map_bytes(Rewriter& rewriter, bool conversions_too);
+/// Turns layer, instance, group and RMS norms into Normalize, also where they are spelled out.
+void select_norms(Rewriter& rewriter);
 /// Turns an activation that is spelled as several nodes into one.
 void match_formulas(Rewriter& rewriter);
 /// Splits a recurrent layer into a Layer for the data of all steps, and the steps themselves.
@@ -50,7 +56,7 @@ void fuse_layers(Rewriter& rewriter);
 void select_int8_layers(Rewriter& rewriter);
 /// The same for a MatMul of two dequantized values.
 void select_int8_products(Rewriter& rewriter);
-/// Joins what is left of the Pointwise nodes to each other and to average pools.
+/// Joins what is left of the Pointwise nodes to each other, to norms and to average pools.
 void chain_pointwise(Rewriter& rewriter);
 /// Folds the rescaling of an INT8 layer's sums back into it.
 void fold_rescaling(Rewriter& rewriter);
@@ -62,6 +68,8 @@ void select_integer_sums(Rewriter& rewriter);
 void skip_unread_pixels(Graph& graph);
 /// Makes float layers and matrix products read bf16, which their producers then write.
 void select_bf16(Graph& graph, const Precision& precision, bool fold_casts);
+/// Turns what is left of the elementwise operators on floats and booleans into Elementwise, and joins those.
+void join_elementwise(Rewriter& rewriter);
 
 }  // namespace passes
 }  // namespace qfuse

@@ -41,9 +41,8 @@ Value* split_gemm(Match& m) {
 
 std::optional<Stage> as_arithmetic(const Node& node) {
   if (node.inputs.size() != 2 || !node.op.is<Add, Sub, Mul, Div, Min, Max>()) return std::nullopt;
-  const bool both_computed = !node.input(0)->constant && !node.input(1)->constant;
-  if (node.op.is<Min>() && both_computed) return Stage{Stage::Kind::minimum};
-  if (node.op.is<Max>() && both_computed) return Stage{Stage::Kind::maximum};
+  if (node.op.is<Min>()) return Stage{Stage::Kind::minimum};
+  if (node.op.is<Max>()) return Stage{Stage::Kind::maximum};
   if (node.op.is<Add>()) return Stage{Stage::Kind::add};
   if (node.op.is<Sub>()) return Stage{Stage::Kind::subtract};
   if (node.op.is<Mul>()) return Stage{Stage::Kind::multiply};

@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "ops/checks.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/movement.hpp"
@@ -40,12 +38,14 @@ Value* gather_to_slice(Match& m) {
   return m.emit(Squeeze{}, {m.emit(Slice{}, {m[x], list(m, {index}), list(m, {index + 1}), axes}), axes});
 }
 
-/// Converters from TensorFlow spell the bounds of an activation as Min and Max.
+/// Converters from TensorFlow spell the bounds of an activation as Min and Max, at times with one for each channel.
 Value* bound_to_clip(Match& m) {
-  const std::optional<float> bound = scalar_of(m[y]);
-  if (!bound || std::isnan(*bound) || m.root().inputs.size() != 2 || m[x]->type != m.root().output()->type)
+  const Tensor& bounds = m[y]->constant;
+  if (!bounds || bounds.size() == 0 || m.root().inputs.size() != 2 || m[x]->type != m.root().output()->type)
     return nullptr;
-  Value* scalar = m.constant(Tensor::scalar(*bound));
+  const float bound = bounds.elements<float>()[0];
+  if (std::ranges::count(bounds.elements<float>(), bound) != bounds.size()) return nullptr;
+  Value* scalar = m.constant(Tensor::scalar(bound));
   return m.emit(Clip{}, m.root().op.is<Max>() ? std::vector{m[x], scalar} : std::vector<Value*>{m[x], nullptr, scalar});
 }
 
@@ -60,27 +60,6 @@ Value* remove_cast(Match& m) {
   return &first == &m.root() ? nullptr : first.output();
 }
 
-Value* fold_pad(Match& m) {
-  const Node& pad = m.node(inner);
-  Conv conv = op_of<Conv>(m.root());
-  const bool with_zeros = op_of<Pad>(pad).mode == "constant" && (!pad.input(2) || scalar_of(pad.input(2)) == 0);
-  if (!with_zeros || !pad.input(1)->constant || pad.input(3)) return m.decline("it is not a fixed padding with zeros");
-  if (conv.window.auto_pad.starts_with("SAME")) return m.decline("the convolution works out its own padding");
-
-  const std::vector<int64_t> added = pad.input(1)->constant.to_vector<int64_t>();
-  const size_t rank = added.size() / 2;
-  std::vector<int64_t> pads(2 * (rank - 2));
-  if (conv.window.auto_pad == "NOTSET" && conv.window.pads) pads = *conv.window.pads;
-  for (size_t i = 0; i < added.size(); ++i) {
-    const size_t axis = i % rank;
-    if (added[i] < 0 || (axis < 2 && added[i] != 0)) return m.decline("it crops, or pads more than the image");
-    if (axis >= 2) pads[i / rank * (rank - 2) + axis - 2] += added[i];
-  }
-  conv.window.auto_pad = "NOTSET";
-  conv.window.pads = pads;
-  return m.emit(conv, inputs_with(m.root(), m[x]));
-}
-
 }  // namespace
 
 void simplify(Rewriter& rewriter) {
@@ -92,9 +71,10 @@ void simplify(Rewriter& rewriter) {
       {{}, op<Max>(x, y).commutative().where(writes_float), bound_to_clip},
       {{}, op<Gather>(x, y), gather_to_slice},
       {fusion::remove_casts, op<Cast>(x), remove_cast},
-      {fusion::conv_pad, op<Conv>(op<Pad>(x).as(inner)), fold_pad},
   };
   rewriter.apply(rules);
+  sink_transposes(rewriter);
+  fold_pads(rewriter);
 }
 
 }  // namespace qfuse::passes

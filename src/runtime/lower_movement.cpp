@@ -2,11 +2,9 @@
 #include <utility>
 
 #include "base/strided.hpp"
-#include "base/thread_budget.hpp"
-#include "ops/checks.hpp"
+#include "base/thread_pool.hpp"
 #include "ops/internal.hpp"
 #include "ops/movement.hpp"
-#include "ops/resize.hpp"
 #include "runtime/lowering.hpp"
 
 namespace qfuse::lowerings {
@@ -171,46 +169,6 @@ bool split(Planner& planner, const Node& node) {
   StepInfo info = planner.describe(node, node.op.name(), "view");
   info.fusions.emplace_back(fusion::reshape_view);
   planner.add_step({info});
-  return true;
-}
-
-/// Both name the axes that they work on, so their plain evaluation can take an image in whatever order it lies.
-bool resize_or_pad(Planner& planner, const Node& node) {
-  if (!node.op.is<ops::Resize, ops::Pad>()) return false;
-  const Operands operands = planner.operands(node);
-  std::vector<Tensor> parameters(std::max<int64_t>(operands.size(), 4));
-  for (int64_t index = 1; index < operands.size(); ++index) {
-    if (!operands.has(index)) continue;
-    parameters[index] = operands.fact(index).constant;
-    if (!parameters[index]) return false;
-  }
-
-  const AxisOrder order = planner.wanted_order(node.output()).value_or(planner.placed(node.input(0)).layout.order());
-  const int64_t rank = std::ssize(order);
-  const auto in_memory = [&](std::vector<int64_t> axes) {
-    for (int64_t& axis : axes) axis = std::ranges::find(order, normalize_axis(axis, rank)) - order.begin();
-    return axes;
-  };
-  Op op = node.op;
-  if (const auto* given = node.op.as<ops::Resize>()) {
-    ops::Resize resize = *given;
-    resize.axes = in_memory(resize.axes.value_or(row_major(rank)));
-    op = resize;
-  } else {
-    parameters[3] = Tensor::vector(in_memory(ops::axes_or_first(operands, 3, rank)));
-  }
-  std::array<Placed, 2> images{planner.read(node.input(0), order, Spacing::dense),
-                               planner.write(node.output(), order, Spacing::dense)};
-  for (Placed& image : images) image.layout = image.layout.transposed(order);
-  planner.add_step({planner.describe(node, op.name(), "plain"),
-                    [=, &node, threads = planner.threads()](const Frame& frame) {
-                      const ThreadBudget budget(threads);
-                      std::vector<Tensor> in = parameters;
-                      in[0] = frame.tensor(images[0]);
-                      in_context([&] { return to_string(node); },
-                                 [&] { op.evaluate(in, std::array{frame.tensor(images[1])}); });
-                    }},
-                   images);
   return true;
 }
 

@@ -1,5 +1,7 @@
+#include "kernels/formula.hpp"
 #include "kernels/pointwise.hpp"
 #include "ops/fused.hpp"
+#include "ops/loops.hpp"
 #include "runtime/lowering.hpp"
 
 namespace qfuse::lowerings {
@@ -34,13 +36,15 @@ bool interleaves(Planner& planner, const Node& node, const ops::Pointwise& op) {
 std::optional<Placed> walkable(Planner& planner, const Value* input, const Shape& shape, const AxisOrder& order) {
   const bool has_rows = input->type.rank() == std::ssize(shape) && planner.lies_in(input, order, Spacing::rows);
   Placed placed = has_rows ? planner.read(input, order, Spacing::rows) : planner.placed(input);
-  placed.layout = placed.layout.broadcast_to(shape);
-  const int64_t step = StridedLoop<2>({Layout::dense(shape, order), placed.layout}).take_innermost().strides[1];
-  return has_rows || step == 0 || step == 1 ? std::optional(placed) : std::nullopt;
+  if (placed.layout.shape != shape) placed.layout = placed.layout.broadcast_to(shape);
+  const auto inner = std::find_if(order.rbegin(), order.rend(), [&](int64_t axis) { return shape[axis] > 1; });
+  const int64_t step = inner == order.rend() ? 0 : placed.layout.strides[*inner];
+  if (!has_rows && step != 0 && step != 1) return std::nullopt;
+  return placed;
 }
 
 Placed read(Planner& planner, const Value* input, const Shape& shape, const AxisOrder& order) {
-  if (const std::optional<Placed> placed = walkable(planner, input, shape, order)) return *placed;
+  if (std::optional<Placed> placed = walkable(planner, input, shape, order)) return std::move(*placed);
   const int64_t missing = std::ssize(shape) - input->type.rank();
   AxisOrder own;
   for (const int64_t axis : order)
@@ -58,10 +62,11 @@ AxisOrder cheapest_order(Planner& planner, const Node& node, const Shape& shape)
     return planner.shape(input) == shape && (!input->constant || node.inputs.size() == 1);
   });
   if (whole == node.inputs.end()) return wanted.value_or(row_major(std::ssize(shape)));
-  const AxisOrder own = planner.placed(*whole).layout.order();
+  AxisOrder own = planner.placed(*whole).layout.order();
+  if (!wanted || own == *wanted) return own;
   const bool moves_nothing = std::ranges::all_of(
       node.inputs, [&](const Value* input) { return input->constant || walkable(planner, input, shape, own); });
-  return moves_nothing ? own : wanted.value_or(own);
+  return moves_nothing ? own : *wanted;
 }
 
 /// Leads from each element to the index of its constants.
@@ -103,6 +108,34 @@ bool pointwise(Planner& planner, const Node& node) {
   if (addend) operands.addend = {*addend, walk.rows.strides[Walk::addend]};
   planner.add_kernel(describe(planner, node, *op),
                      kernels::plan_pointwise(pointwise, walk, active_isa(), planner.threads()), operands);
+  return true;
+}
+
+bool elementwise(Planner& planner, const Node& node) {
+  const auto* op = node.op.as<ops::Elementwise>();
+  if (op == nullptr) return false;
+  const Shape shape = planner.shape(node.output());
+  const AxisOrder order = cheapest_order(planner, node, shape);
+  std::vector<Placed> touched;
+  std::vector<kernels::FormulaInput> inputs;
+  std::array<int64_t, Formula::max_inputs> buffers{};
+  for (const Value* input : node.inputs) {
+    const Placed& placed = touched.emplace_back(read(planner, input, shape, order));
+    buffers[inputs.size()] = placed.buffer;
+    inputs.push_back({placed.dtype, placed.layout});
+  }
+  const Placed& output = touched.emplace_back(planner.write(node.output(), order, Spacing::rows));
+  StepInfo info = planner.describe(node, op->label, std::format("pointwise:{}", active_isa()));
+  info.dtype = "f32";
+  planner.add_step({std::move(info),
+                    [buffers, to = output.buffer,
+                     kernel = kernels::plan_formula(op->formula, inputs, output.layout, active_isa(),
+                                                    planner.threads())](const Frame& frame) {
+                      std::array<const std::byte*, Formula::max_inputs> from{};
+                      std::ranges::transform(buffers, from.begin(), [&](int64_t at) { return frame.buffers[at]; });
+                      kernel(from.data(), frame.buffers[to]);
+                    }},
+                   touched);
   return true;
 }
 

@@ -60,10 +60,29 @@ void plain(Planner& planner, const Node& node) {
 
 void lower(Planner& planner, const Node& node) {
   using namespace lowerings;
-  for (const auto lowering :
-       {tap,         empty,        view,         concat,    split,     resize_or_pad,    relabel,
-        int8_layer,  int8_product, byte_map,     embedding, recurrent, dynamic_quantize, dynamic_dequantize,
-        float_layer, float_conv,   float_matmul, softmax,   pool,      pointwise})
+  for (const auto lowering : {tap,
+                              empty,
+                              view,
+                              concat,
+                              split,
+                              relabel,
+                              int8_layer,
+                              int8_product,
+                              byte_map,
+                              embedding,
+                              recurrent,
+                              dynamic_quantize,
+                              dynamic_dequantize,
+                              float_layer,
+                              float_conv,
+                              float_matmul,
+                              softmax,
+                              reduce,
+                              normalize,
+                              rearrange,
+                              pool,
+                              pointwise,
+                              elementwise})
     if (lowering(planner, node)) return;
   plain(planner, node);
 }

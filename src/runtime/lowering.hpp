@@ -12,7 +12,7 @@ namespace lowerings {
 bool view(Planner& planner, const Node& node);
 bool concat(Planner& planner, const Node& node);
 bool split(Planner& planner, const Node& node);
-bool resize_or_pad(Planner& planner, const Node& node);
+bool rearrange(Planner& planner, const Node& node);
 bool relabel(Planner& planner, const Node& node);
 bool int8_layer(Planner& planner, const Node& node);
 bool int8_product(Planner& planner, const Node& node);
@@ -25,8 +25,11 @@ bool float_layer(Planner& planner, const Node& node);
 bool float_conv(Planner& planner, const Node& node);
 bool float_matmul(Planner& planner, const Node& node);
 bool softmax(Planner& planner, const Node& node);
+bool reduce(Planner& planner, const Node& node);
+bool normalize(Planner& planner, const Node& node);
 bool pool(Planner& planner, const Node& node);
 bool pointwise(Planner& planner, const Node& node);
+bool elementwise(Planner& planner, const Node& node);
 }  // namespace lowerings
 
 /// One to three spatial axes, or none for the rows of a matrix.

@@ -5,9 +5,11 @@
 #include "base/strided.hpp"
 #include "graph/folding.hpp"
 #include "ops/fused.hpp"
+#include "ops/loops.hpp"
 #include "ops/movement.hpp"
 #include "ops/quantization.hpp"
 #include "ops/quantized.hpp"
+#include "ops/resize.hpp"
 #include "runtime/lowering.hpp"
 #include "runtime/memory_plan.hpp"
 
@@ -38,6 +40,7 @@ std::vector<bool> find_channels_last_wishes(const Graph& graph) {
     if (const auto* layer = node.op.as<ops::Layer>()) return layer->conv.has_value();
     if (node.op.is<ops::Pointwise, ops::MapBytes, ops::Concat, ops::DynamicQuantizeLinear>())
       return wanted[node.output()->id];
+    if (node.op.is<ops::Elementwise, ops::Normalize, ops::Pad, ops::Resize>()) return wanted[node.output()->id];
     return node.op.is<ops::Average, ops::MaxPool, ops::GlobalMaxPool>();
   };
   for (const Node& node : graph.nodes() | std::views::reverse)

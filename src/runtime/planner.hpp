@@ -73,6 +73,7 @@ class Planner {
   std::optional<AxisOrder> wanted_order(const Value* value) const;
   Buffer& buffer(const Placed& value) { return plan_.buffers[value.buffer]; }
   Operand scratch(int64_t bytes);
+  Placed place_constant(Tensor elements, Layout layout);
 
   /// The start of a step's description: the node's origins, fusions, multiply-adds and output.
   StepInfo describe(const Node& node, std::string_view op, std::string kernel) const;
@@ -92,7 +93,6 @@ class Planner {
   bool is_constant(const Node& node) const;
   void add_folded_origins(const Value* value, Origins& origins) const;
   Placed allocate(DType dtype, const Shape& shape, const AxisOrder& order);
-  Placed place_constant(Tensor elements, Layout layout);
   std::optional<Operand> find(const Value* value, const AxisOrder& order, Spacing spacing);
   std::optional<Operand> write_into_concat(const Value* value, const AxisOrder& order, Spacing spacing);
   Placed reorder(const Value* value, const AxisOrder& order);

@@ -58,3 +58,14 @@ def declined(cli, folder, model):
     result = cli("inspect", path, "--plan", "--json")
     assert result.returncode == 0, result.stderr
     return [(entry["fusion"], entry["node"], entry["reason"]) for entry in json.loads(result.stdout)["declined"]]
+
+
+def kernels(steps):
+    """The families of the kernels that touch any bytes."""
+    return [step.kernel.split(":")[0] for step in moving(steps)]
+
+
+def lying(g, shape, order, dtype=np.float32):
+    """A view of a new input that has this shape, with its axes in memory in this order."""
+    x = g.input([shape[axis] for axis in order], dtype)
+    return g.Transpose(x, perm=np.argsort(order).tolist())

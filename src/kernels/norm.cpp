@@ -1,0 +1,186 @@
+#include "kernels/norm.hpp"
+
+#include <numeric>
+#include <span>
+
+#include "base/memory.hpp"
+#include "base/thread_pool.hpp"
+#include "kernels/reduction.hpp"
+#include "kernels/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/norm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/folds-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace qfuse::kernels::HWY_NAMESPACE {
+namespace {
+
+using activations::all;
+
+/// The variance takes a pass of its own, so that a large mean cancels nothing.
+void normalize_rows(const Norm& norm, const float* from, float* to, int64_t rows, int64_t length) {
+  const Elements scale{norm.epilogue.scale.data()};
+  const Elements bias{norm.epilogue.bias.data()};
+  const auto count = static_cast<float>(length);
+  // The statistics of several rows come first, since each ends in a long wait for its sum, division and root.
+  constexpr int64_t together = 8;
+  for (int64_t top = 0; top < rows; top += together) {
+    const int64_t height = std::min(together, rows - top);
+    const auto row = [&](int64_t r) { return Elements{from + (top + r) * length}; };
+    float means[together] = {};
+    float factors[together] = {};
+    for (int64_t r = 0; norm.centers && r < height; ++r) means[r] = fold_row(length, Sum{}, row(r)) / count;
+    for (int64_t r = 0; r < height; ++r) {
+      const float squares = fold_row(length, Sum{}, [x = row(r), mean = all(means[r])](auto... place) {
+        const F32 deviation = hn::Sub(x(place...), mean);
+        return hn::Mul(deviation, deviation);
+      });
+      factors[r] = 1 / std::sqrt(squares / count + norm.epsilon);
+    }
+    for (int64_t r = 0; r < height; ++r)
+      fill_row(to + (top + r) * length, length,
+               [=, x = row(r), mean = all(means[r]), factor = all(factors[r])](auto... place) {
+                 return hn::MulAdd(hn::Mul(hn::Sub(x(place...), mean), factor), scale(place...), bias(place...));
+               });
+  }
+}
+
+/// (x - mean) * factor + bias, with constants for each column.
+void shift_columns(const float* means, const float* factors, const float* biases, const float* from, float* to,
+                   int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row)
+    fill_row(to + row * columns, columns, [=, x = Elements{from + row * columns}](auto... place) {
+      return hn::MulAdd(hn::Sub(x(place...), Elements{means}(place...)), Elements{factors}(place...),
+                        Elements{biases}(place...));
+    });
+}
+
+void shift_row(float mean, float factor, float bias, const float* from, float* to, int64_t length) {
+  fill_row(to, length, [=](auto... place) {
+    return hn::MulAdd(hn::Sub(Elements{from}(place...), all(mean)), all(factor), all(bias));
+  });
+}
+
+}  // namespace
+}  // namespace qfuse::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace qfuse::kernels {
+namespace {
+
+constexpr int64_t elements_per_thread = 6 << 10;
+constexpr int64_t piece = 2048;
+
+/// With a scale and a bias for each channel, even if it had none.
+Norm with_constants(Norm norm, int64_t channels) {
+  norm.epilogue.scale.resize(channels, 1);
+  norm.epilogue.bias.resize(channels, -0.0F);
+  return norm;
+}
+
+/// What is left of an epilogue after its scale and its bias.
+class Finisher {
+ public:
+  Finisher(Epilogue epilogue, Isa isa) : rest_(std::move(epilogue)), finish_(finish_block_for(isa)) {
+    rest_.scale.clear();
+    rest_.bias.clear();
+  }
+
+  /// `fill(from, to)` computes these elements of the output.
+  template <class Fill>
+  void operator()(const Buffers& buffers, Range elements, const Fill& fill) const {
+    const float* from = reinterpret_cast<const float*>(buffers.input.data) + elements.begin;
+    if (rest_.stages.empty() && rest_.dtype == DType::f32)
+      return fill(from, reinterpret_cast<float*>(buffers.output.data) + elements.begin);
+    auto* floats = reinterpret_cast<float*>(thread_scratch(elements.size() * int64_t{sizeof(float)}));
+    fill(from, floats);
+    finish_(rest_, {floats, DType::f32, 0, {}, {0, 1}, elements}, buffers);
+  }
+
+ private:
+  Epilogue rest_;
+  FinishBlock finish_;
+};
+
+/// The mean of each channel, or of its squared deviations.
+Reduction over_pixels(const GroupedImages& images, Reduction::Fold fold) {
+  const auto count = static_cast<float>(images.pixels);
+  if (images.channels_last) return {images.batch, images.pixels, images.channels, fold, count};
+  return {images.batch * images.channels, images.pixels, 1, fold, count};
+}
+
+void average_groups(std::span<float> channels, int64_t group_size) {
+  for (auto group = channels.begin(); group_size > 1 && group != channels.end(); group += group_size)
+    std::fill_n(group, group_size, static_cast<float>(std::accumulate(group, group + group_size, 0.0) / group_size));
+}
+
+}  // namespace
+
+Kernel plan_row_norm(const Norm& given, int64_t rows, int64_t length, Isa isa, int thread_limit) {
+  return [=, norm = with_constants(given, length), finish = Finisher(given.epilogue, isa),
+          normalize = QFUSE_FOR_ISA(isa, normalize_rows), height = ceil_div(piece, length),
+          threads = threads_for(rows * length, elements_per_thread, thread_limit)](const Buffers& buffers) {
+    parallel_ranges(rows, threads, [&](Range some) {
+      for (int64_t top = some.begin; top < some.end; top += height) {
+        const int64_t bottom = std::min(top + height, some.end);
+        finish(buffers, {top * length, bottom * length},
+               [&](const float* from, float* to) { normalize(norm, from, to, bottom - top, length); });
+      }
+    });
+  };
+}
+
+int64_t GroupedImages::scratch_bytes() const {
+  return 2 * batch * channels * int64_t{sizeof(float)} + over_pixels(*this, {}).scratch_bytes();
+}
+
+Kernel plan_group_norm(const Norm& given, const GroupedImages& images, Isa isa, int thread_limit) {
+  const int64_t channels = images.channels;
+  const int64_t statistics = images.batch * channels;
+  // A plane is an image or, if the channels come first, one of its channels. A piece is some pixels of a plane.
+  const int64_t width = images.channels_last ? channels : 1;
+  const int64_t height = ceil_div(piece, width);
+  const int64_t pieces = ceil_div(images.pixels, height);
+  return
+      [=, norm = with_constants(given, channels), finish = Finisher(given.epilogue, isa),
+       find_means = plan_reduction(over_pixels(images, Reduction::Fold::sum), isa, thread_limit),
+       find_variances = plan_reduction(over_pixels(images, Reduction::Fold::sum_of_squares), isa, thread_limit),
+       by_column = QFUSE_FOR_ISA(isa, shift_columns), by_row = QFUSE_FOR_ISA(isa, shift_row),
+       threads = threads_for(statistics * images.pixels, elements_per_thread, thread_limit)](const Buffers& buffers) {
+        const std::span means(reinterpret_cast<float*>(buffers.scratch), statistics);
+        const std::span factors(means.data() + statistics, statistics);
+        const auto bytes_of = [](std::span<float> floats) { return std::as_writable_bytes(floats).data(); };
+        std::byte* spare = bytes_of(factors) + factors.size_bytes();
+        if (norm.centers)
+          find_means({buffers.input, {bytes_of(means)}, {}, spare});
+        else
+          std::ranges::fill(means, 0);
+        average_groups(means, channels / images.groups);
+        find_variances({buffers.input, {bytes_of(factors)}, {bytes_of(means)}, spare});
+        average_groups(factors, channels / images.groups);
+        for (int64_t i = 0; i < statistics; ++i)
+          factors[i] = norm.epilogue.scale[i % channels] / std::sqrt(factors[i] + norm.epsilon);
+
+        const float* biases = norm.epilogue.bias.data();
+        parallel_ranges(statistics / width * pieces, threads, [&](Range some) {
+          for (int64_t index = some.begin; index < some.end; ++index) {
+            const int64_t plane = index / pieces;
+            const int64_t count = std::min(height, images.pixels - index % pieces * height);
+            const int64_t first = (plane * images.pixels + index % pieces * height) * width;
+            finish(buffers, {first, first + count * width}, [&](const float* from, float* to) {
+              if (width == 1)
+                by_row(means[plane], factors[plane], biases[plane % channels], from, to, count);
+              else
+                by_column(&means[plane * width], &factors[plane * width], biases, from, to, count, width);
+            });
+          }
+        });
+      };
+}
+
+}  // namespace qfuse::kernels
+#endif
