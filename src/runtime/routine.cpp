@@ -35,8 +35,9 @@ void remove_identities(Rewriter& rewriter) {
   rewriter.apply({&rule, 1});
 }
 
-StepInfo describe(const Node& node, std::string kernel) {
-  StepInfo info{std::string(node.op.name()), std::move(kernel), {}, node.origins};
+StepInfo describe(const Node& node) {
+  StepInfo info{std::string(node.op.name()), node.op.revealed().is_view() ? "strided copy" : "plain", {}, node.origins};
+  if (!graphs_of(node.op.revealed()).empty()) info.kernel = "control";
   for (char& letter : info.op) letter = static_cast<char>(std::tolower(letter));
   if (node.outputs.empty()) return info;
   info.dtype = arithmetic_of(node.output()->type.dtype);
@@ -80,9 +81,7 @@ Routine::Routine(Graph graph, ProgramContext& context) : threads_(context.option
     stage.node = part.node;
     stage.op = part.node->op.revealed();
     for (const Graph* inner : graphs_of(*stage.op)) stage.inner.emplace_back(fitted(*inner, *part.node), context);
-    stage.info = describe(*part.node, !stage.inner.empty()  ? "control"
-                                      : stage.op->is_view() ? "strided copy"
-                                                            : "plain");
+    stage.info = describe(*part.node);
   }
   const bool is_whole = stages_.size() == 1 && stages_[0].region &&
                         std::ranges::equal(stages_[0].inputs, graph.inputs()) &&

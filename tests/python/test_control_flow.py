@@ -9,6 +9,7 @@ import pytest
 from onnx import TensorProto
 
 import qfuse
+from control_builder import body, choose, loop_body, unchecked
 from onnx_builder import Builder, assert_matches, run_onnxruntime
 from qdq_builder import QdqBuilder
 
@@ -31,30 +32,8 @@ def check(tmp_path):
     return check
 
 
-def body(g, inputs, build):
-    """A subgraph with inputs: each is a shape of floats, or a pair of a shape and a type."""
-
-    def with_inputs(inner):
-        pairs = [each if isinstance(each, tuple) else (each, np.float32) for each in inputs]
-        return build(inner, *(inner.input(*pair, name=f"in{inner.random.integers(1 << 32)}") for pair in pairs))
-
-    return g.branch(with_inputs)
-
-
-def loop_body(g, carried, build):
-    return body(g, [([], np.int64), ([], np.bool_), *carried], build)
-
-
-def choose(g, condition, first, second, **attributes):
-    return g.If(condition, then_branch=g.branch(first), else_branch=g.branch(second), **attributes)
-
-
 def has_size(g, x, axis, size):
     return g.Equal(g.Gather(g.Shape(x), axis), size)
-
-
-def unchecked(g, output):
-    return onnx.helper.make_model(g.graph(output), opset_imports=[onnx.helper.make_opsetid("", 21)]).SerializeToString()
 
 
 def ops_of(model, feeds):
