@@ -12,12 +12,6 @@ void require_single(const Type& type, DType dtype, std::string_view role) {
   require_one_element(type, role);
 }
 
-std::optional<bool> known_condition(const Fact& condition) {
-  if (condition.constant) return condition.constant.elements<bool>()[0];
-  if (condition.contents && condition.contents->front().is_constant()) return condition.contents->front() != 0;
-  return std::nullopt;
-}
-
 void append_facts(std::vector<Fact>& facts, const Operands& in, int64_t first) {
   for (int64_t index = first; index < in.size(); ++index) facts.push_back(in.fact(index));
 }
@@ -113,9 +107,15 @@ std::vector<Fact> branch_inputs(const Operands& in) {
 
 }  // namespace
 
+std::optional<bool> known_condition(const Fact& condition) {
+  require_single(condition.type, DType::boolean, "the condition");
+  if (condition.constant) return condition.constant.elements<bool>()[0];
+  if (condition.contents && condition.contents->front().is_constant()) return condition.contents->front() != 0;
+  return std::nullopt;
+}
+
 std::vector<Type> If::infer(const Operands& in) const {
   require(then_branch && else_branch, "it needs both then_branch and else_branch");
-  require_single(in[0], DType::boolean, "the condition");
   require(then_branch->outputs().size() == else_branch->outputs().size(), "the branches have {} and {} outputs",
           then_branch->outputs().size(), else_branch->outputs().size());
   require(then_branch->own_inputs + else_branch->own_inputs == 0, "a branch cannot have inputs");

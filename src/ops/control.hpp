@@ -20,6 +20,8 @@ struct If {
   std::vector<Type> infer(const Operands& in) const;
 };
 
+/// Refuses anything but one boolean.
+std::optional<bool> known_condition(const Fact& condition);
 /// The branch that `op` takes, if it is an If and its condition is known.
 const Graph* known_branch(const Op& op, const Operands& in);
 

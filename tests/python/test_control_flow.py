@@ -113,6 +113,20 @@ def test_a_branch_that_does_not_fit_is_an_error_only_when_taken():
         model.run({"x": array, "x1": np.array(True)})
 
 
+@pytest.mark.parametrize("holds", [False, True])
+def test_a_branch_that_is_never_taken_need_not_fit_its_constants(holds):
+    g = Builder()
+    x, table = g.input([3]), g.constant([1.0, 2.0, 3.0])
+    fits, misfit = (lambda b: b.Add(x, table)), (lambda b: b.Reshape(table, [2, 2]))
+    source = unchecked(
+        g, choose(g, has_size(g, x, 0, 3 if holds else 4), *([fits, misfit] if holds else [misfit, fits]))
+    )
+    (result,) = qfuse.load(source).run(np.float32([4, 0, -1])).values()
+    assert result.tolist() == [5, 2, 2]
+    with pytest.raises(qfuse.Error, match="cannot reshape"):
+        qfuse.load(unchecked(g, choose(g, holds, misfit, misfit)))
+
+
 def test_layers_in_a_certain_branch_are_quantized(tmp_path):
     g = Builder()
     x = g.input([1, 16, 6, 6])

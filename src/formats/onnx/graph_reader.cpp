@@ -151,17 +151,23 @@ class GraphReader {
     std::vector<Value*> inputs = node.inputs;
     for (const std::string_view name : captured_names(proto))
       if (Value* value = captures.emplace_back(name, find(name)).second; !value->constant) inputs.push_back(value);
-    for (size_t index = 0; const auto* attribute : items(onnx_NodeProto_attribute, proto)) {
-      auto& [name, value] = node.attributes[index++];
-      if (!std::holds_alternative<Subgraph>(value)) continue;
-      in_context([&] { return "the attribute " + name; },
-                 [&] {
-                   assume_the_most(assumed_, [&](Assumed assumed) {
-                     value = read_subgraph(onnx_AttributeProto_g(attribute), node, captures, assumed);
-                     return holds_on_every_trip(node, inputs);
-                   });
-                 });
+    Attribute* unreadable = nullptr;
+    Subgraph last;
+    for (size_t index = 0; const auto* field : items(onnx_NodeProto_attribute, proto)) {
+      Attribute& attribute = node.attributes[index++];
+      if (!std::holds_alternative<Subgraph>(attribute.value)) continue;
+      try {
+        assume_the_most(assumed_, [&](Assumed assumed) {
+          attribute.value = last = read_subgraph(onnx_AttributeProto_g(field), node, captures, assumed);
+          return holds_on_every_trip(node, inputs);
+        });
+      } catch (const Error& error) {
+        require(is_never_taken(node, attribute.name), "the attribute {}: {}", attribute.name,
+                std::string_view(error.what()));
+        unreadable = &attribute;
+      }
     }
+    if (unreadable) unreadable->value = last;
     node.inputs = std::move(inputs);
   }
 

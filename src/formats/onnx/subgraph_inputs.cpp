@@ -86,6 +86,11 @@ bool holds_on_every_trip(const NodeDraft& node, const std::vector<Value*>& input
   return std::ranges::equal(body.inputs(), ops::inner_inputs(op, Operands({inputs.begin(), inputs.end()})), holds);
 }
 
+bool is_never_taken(const NodeDraft& node, std::string_view branch) {
+  if (node.op_type != "If" || node.inputs.empty() || !node.inputs[0]) return false;
+  return ops::known_condition(*node.inputs[0]) == (branch == "else_branch");
+}
+
 std::optional<Dims> declared_shape(const onnx_GraphProto* graph, std::string_view output) {
   for (const auto* value : items(onnx_GraphProto_output, graph))
     if (text(onnx_ValueInfoProto_name(value)) == output) return declared_shape(value);

@@ -23,6 +23,9 @@ std::vector<Type> own_input_types(const NodeDraft& node, const onnx_GraphProto* 
 /// Whether a loop keeps the types on which its body was read. `inputs` include the captured values.
 bool holds_on_every_trip(const NodeDraft& node, const std::vector<Value*>& inputs);
 
+/// Whether `node` is an If that is known not to take this branch, which then need not fit the constants that it uses.
+bool is_never_taken(const NodeDraft& node, std::string_view branch);
+
 /// The shape that a graph declares for one of its outputs, if any.
 std::optional<Dims> declared_shape(const onnx_GraphProto* graph, std::string_view output);
 
