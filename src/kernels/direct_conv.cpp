@@ -3,7 +3,7 @@
 #include <limits>
 #include <numeric>
 
-#include "base/thread_pool.hpp"
+#include "kernels/layer_split.hpp"
 #include "kernels/map_bytes.hpp"
 #include "kernels/panels.hpp"
 #include "kernels/windows.hpp"
@@ -12,21 +12,6 @@ namespace qfuse::kernels {
 namespace {
 
 constexpr int64_t macs_per_thread = 100'000;
-/// What a task's activations, or a layer's weights, may take of a core's second cache.
-constexpr int64_t cache_budget = 192 << 10;
-/// Pixels that go through all panels together, so that their inputs and outputs stay in the first cache.
-constexpr int64_t small_block = 192;
-constexpr int64_t max_task_pixels = 2048;
-
-/// How a layer is cut into tasks.
-struct Split {
-  int threads = 1;
-  int64_t pixel_parts = 1;
-  int64_t panel_parts = 1;
-  int64_t block = small_block;
-  /// Whether a thread's run of tasks covers some panels, rather than some pixels.
-  bool panels_outermost = false;
-};
 
 class DirectConv final : public Int8Layer {
  public:
@@ -48,7 +33,7 @@ class DirectConv final : public Int8Layer {
 
   std::string kernel_name() const override { return std::format("{}:{}", taps_ == 1 ? "gemm" : "direct", isa_); }
 
-  Kernel plan(const Geometry& geometry, int64_t input_stride, int threads) const override {
+  Kernel plan(const Geometry& geometry, int64_t input_stride, int thread_limit) const override {
     const Windows windows(geometry, inputs_, input_stride, packed_.straddles);
     require(windows.offset(geometry.z.kernel * geometry.y.kernel - 1, geometry.x.kernel - 1, inputs_) <=
                 std::numeric_limits<int32_t>::max(),
@@ -58,39 +43,22 @@ class DirectConv final : public Int8Layer {
     for (const auto& [y, x, channel] : packed_.sources)
       offsets.push_back(static_cast<int32_t>(windows.offset(y, x, channel)));
 
-    return [this, windows, offsets = std::move(offsets), pixels = geometry.output_pixels(),
-            split = choose_split(geometry, threads)](const Buffers& buffers) {
-      parallel_for(split.pixel_parts * split.panel_parts, split.threads, [&](int64_t task) {
-        const int64_t pixel_part = split.panels_outermost ? task % split.pixel_parts : task / split.panel_parts;
-        const int64_t panel_part = split.panels_outermost ? task / split.pixel_parts : task % split.panel_parts;
-        run_task(buffers, windows, offsets.data(), split.block,
-                 split_evenly(pixels, split.pixel_parts, pixel_part, gemm_.tile_rows),
-                 split_evenly(std::ssize(packed_.panels), split.panel_parts, panel_part));
+    const LayerLoad load{.pixels = geometry.output_pixels(),
+                         .tile_rows = gemm_.tile_rows,
+                         .panels = std::ssize(packed_.panels),
+                         .weight_bytes = packed_.weight_bytes,
+                         .pixel_bytes = inputs_ + outputs_,
+                         .cached_bytes = inputs_ * fresh_pixels(geometry)};
+    const int threads = threads_for(load.pixels * load.weight_bytes, macs_per_thread, thread_limit);
+    return [this, windows, offsets = std::move(offsets),
+            split = LayerSplit(load, threads, tasks_for(threads))](const Buffers& buffers) {
+      split.run([&](Range pixels, Range panels) {
+        run_task(buffers, windows, offsets.data(), split.block(), pixels, panels);
       });
     };
   }
 
  private:
-  /// Threads that share out the pixels each read all the weights, and keep their activations from layer to layer.
-  /// Threads that share out the panels each read all the activations. The smaller of the two is what they both read.
-  Split choose_split(const Geometry& geometry, int thread_limit) const {
-    const int64_t pixels = geometry.output_pixels();
-    const int64_t panels = std::ssize(packed_.panels);
-    const int64_t pixel_bytes = inputs_ * std::min(taps_, geometry.z.stride * geometry.y.stride * geometry.x.stride);
-    Split split{.threads = threads_for(pixels * packed_.weight_bytes, macs_per_thread, thread_limit)};
-    const int64_t tasks = tasks_for(split.threads);
-    const int64_t fewest_parts =
-        std::max(ceil_div(pixels * pixel_bytes, cache_budget), ceil_div(pixels, max_task_pixels));
-    const bool by_pixels = packed_.weight_bytes < pixels * (inputs_ + outputs_);
-    const int64_t wanted = by_pixels ? round_up(std::max(fewest_parts, tasks), split.threads)
-                                     : std::max(fewest_parts, ceil_div(tasks, panels));
-    split.pixel_parts = std::min(wanted, ceil_div(pixels, gemm_.tile_rows));
-    split.panel_parts = std::min(panels, ceil_div(tasks, split.pixel_parts));
-    split.panels_outermost = !by_pixels && fewest_parts == 1;
-    if (packed_.weight_bytes > cache_budget) split.block = max_task_pixels;
-    return split;
-  }
-
   void run_task(const Buffers& buffers, const Windows& windows, const int32_t* offsets, int64_t block, Range pixels,
                 Range panels) const {
     const int64_t blocks = ceil_div(pixels.size(), block);

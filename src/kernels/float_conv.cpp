@@ -2,20 +2,15 @@
 
 #include <limits>
 
-#include "base/thread_pool.hpp"
+#include "kernels/layer_split.hpp"
 #include "kernels/windows.hpp"
 
 namespace qfuse::kernels {
 namespace {
 
 constexpr int64_t macs_per_thread = 30'000;
-/// The floats of a core's second cache that a task's activations, or a layer's weights, may take.
-constexpr int64_t cache_budget = 48 << 10;
-/// Pixels that go through all panels together, so that their inputs and outputs stay near the core.
-constexpr int64_t small_block = 8 * FloatGemm::row_grain;
 /// Longer sums go in parts, so that a task has room for many pixels.
 constexpr int64_t part_depth = 512;
-constexpr int64_t max_task_pixels = 2048;
 /// Bounds the sums that wait between two parts.
 constexpr int64_t max_task_channels = 512;
 
@@ -33,15 +28,8 @@ struct Source {
   int32_t channel;
 };
 
-/// How a layer is cut into tasks, and each of those into blocks of pixels and parts of the depth.
-struct Split {
-  int threads = 1;
-  int64_t pixel_parts = 1;
-  int64_t panel_parts = 1;
-  int64_t block = small_block;
+struct Split : LayerSplit {
   int64_t depth_parts = 1;
-  /// Whether a thread's run of tasks covers some panels, rather than some pixels.
-  bool panels_outermost = false;
 };
 
 class FloatConv final : public FloatLayer {
@@ -77,16 +65,12 @@ class FloatConv final : public FloatLayer {
       return static_cast<int32_t>(tap_offsets[source.tap] + source.channel * channel_step);
     });
 
-    return [this, windows, offsets = std::move(offsets), pixels = geometry.output_pixels(),
-            split = choose_split(geometry, threads)](const Buffers& buffers) {
-      parallel_for(split.pixel_parts * split.panel_parts, split.threads, [&](int64_t task) {
-        const int64_t pixel_part = split.panels_outermost ? task % split.pixel_parts : task / split.panel_parts;
-        const int64_t panel_part = split.panels_outermost ? task / split.pixel_parts : task % split.panel_parts;
-        const Range panels = split_evenly(std::ssize(panels_), split.panel_parts, panel_part);
-        run_task(buffers, windows, offsets, split, split_evenly(pixels, split.pixel_parts, pixel_part),
-                 std::span(panels_).subspan(panels.begin, panels.size()));
-      });
-    };
+    return
+        [this, windows, offsets = std::move(offsets), split = choose_split(geometry, threads)](const Buffers& buffers) {
+          split.run([&](Range pixels, Range panels) {
+            run_task(buffers, windows, offsets, split, pixels, std::span(panels_).subspan(panels.begin, panels.size()));
+          });
+        };
   }
 
  private:
@@ -143,43 +127,34 @@ class FloatConv final : public FloatLayer {
     return rows;
   }
 
-  /// Threads that share out the pixels each read all the weights, and keep their activations from layer to layer.
-  /// Threads that share out the panels each read all the activations. The smaller of the two is what they both read.
   Split choose_split(const Geometry& geometry, int thread_limit) const {
-    const int64_t pixels = geometry.output_pixels();
-    const int64_t panels = std::ssize(panels_);
     const int64_t weights = shape_.outputs * shape_.depth();
-    const int64_t moved = shape_.inputs() + shape_.outputs;
-    Split split{.threads = threads_for((pixels + 2) * weights + 4 * pixels * moved, macs_per_thread, thread_limit)};
-    int64_t pixel_floats =
-        shape_.inputs() * std::min(shape_.taps(), geometry.z.stride * geometry.y.stride * geometry.x.stride);
-    int64_t fewest_panel_parts = 1;
-    const bool streams_weights = weights > cache_budget;
-    if (!narrow_ && streams_weights && shape_.depth() > 2 * part_depth && pixels >= FloatGemm::row_grain) {
-      split.depth_parts = ceil_div(shape_.depth(), part_depth);
-      pixel_floats = std::min(pixel_floats, part_depth);
-      fewest_panel_parts = ceil_div(shape_.outputs, max_task_channels);
+    // The narrow form's panels share cache lines, and so stay together.
+    LayerLoad load{.pixels = geometry.output_pixels(),
+                   .tile_rows = FloatGemm::row_grain / 4,
+                   .panels = narrow_ ? 1 : std::ssize(panels_),
+                   .weight_bytes = weights * 4,
+                   .pixel_bytes = (shape_.inputs() + shape_.outputs) * 4,
+                   .cached_bytes = shape_.inputs() * fresh_pixels(geometry) * 4};
+    const bool in_parts = !narrow_ && load.weight_bytes > LayerSplit::cache_budget && shape_.depth() > 2 * part_depth &&
+                          load.pixels >= FloatGemm::row_grain;
+    if (in_parts) {
+      load.cached_bytes = std::min(load.cached_bytes, part_depth * 4);
+      load.fewest_panel_parts = ceil_div(shape_.outputs, max_task_channels);
     }
-    const int64_t fewest_parts =
-        std::max(ceil_div(pixels * pixel_floats, cache_budget), ceil_div(pixels, max_task_pixels));
+    // Moving a byte costs about as much as a multiply-add, and fetching a weight twice that.
+    const int64_t work = load.pixels * (weights + load.pixel_bytes) + 2 * weights;
+    const int threads = threads_for(work, macs_per_thread, thread_limit);
     // Small layers take fewer tasks, each of which has to find its windows.
-    const int64_t tasks = pixels * weights > 32 * macs_per_thread ? tasks_for(split.threads) : split.threads;
-    const bool by_pixels = narrow_ || weights < pixels * moved;
-    const int64_t wanted = by_pixels ? round_up(std::max(fewest_parts, streams_weights ? 1 : tasks), split.threads)
-                                     : std::max(fewest_parts, ceil_div(tasks, panels));
-    split.pixel_parts = std::min(wanted, ceil_div(pixels, 8));
-    split.panel_parts = std::min(panels, std::max(fewest_panel_parts, ceil_div(tasks, split.pixel_parts)));
-    if (narrow_) split.panel_parts = 1;
-    split.panels_outermost = !by_pixels && fewest_parts == 1;
-    if (streams_weights) split.block = max_task_pixels;
-    return split;
+    return {{load, threads, work > 32 * macs_per_thread ? tasks_for(threads) : threads},
+            in_parts ? ceil_div(shape_.depth(), part_depth) : 1};
   }
 
   bool buffers_sums() const { return narrow_ ? !epilogue_.only_stores() : epilogue_.needs_buffer(); }
 
   void run_task(const Buffers& buffers, const Windows& windows, std::span<const int32_t> offsets, const Split& split,
                 Range pixels, std::span<const Panel> panels) const {
-    const int64_t block = std::min(pixels.size(), split.block);
+    const int64_t block = std::min(pixels.size(), split.block());
     const int64_t pixel_sums = narrow_ ? shape_.outputs : widest_ * (split.depth_parts > 1 ? std::ssize(panels) : 1);
     const int64_t sum_bytes = round_up(block * pixel_sums * 4, cache_line);
     const int64_t start_bytes = round_up(pixels.size() * static_cast<int64_t>(sizeof(void*)), cache_line);
@@ -204,7 +179,7 @@ class FloatConv final : public FloatLayer {
     const std::span<const int32_t> offsets = product.offsets;
     const int64_t depth = std::ssize(offsets);
     const int64_t step = split.depth_parts == 1 ? depth : ceil_div(depth, split.depth_parts);
-    const bool looks_ahead = product.row_count > 2 && split.block == max_task_pixels && panels_.size() > 1;
+    const bool looks_ahead = product.row_count > 2 && !split.caches_weights() && panels_.size() > 1;
     const auto weights_of = [](const Panel& panel, int64_t k) { return panel.weights.data + k * panel.weights.stride; };
     for (int64_t k = 0; k < depth; k += step) {
       const bool is_last = k + step >= depth;

@@ -3,9 +3,9 @@
 #include <limits>
 #include <map>
 
-#include "base/strided.hpp"
 #include "base/thread_pool.hpp"
 #include "kernels/float_gemm.hpp"
+#include "kernels/stacks.hpp"
 
 namespace qfuse::kernels {
 namespace {
@@ -15,16 +15,12 @@ constexpr int64_t macs_per_thread = 30'000;
 constexpr int64_t cache_budget = 96 << 10;
 constexpr int64_t block_rows = FloatGemm::row_grain;
 
-Layout stack_of(const Layout& matrices) {
-  return {{matrices.shape.begin(), matrices.shape.end() - 2}, {matrices.strides.begin(), matrices.strides.end() - 2}};
-}
-
 /// The first operand is read where it lies. A task packs its columns of the second into panels.
 class Product {
  public:
   Product(const Layout& a, const Layout& b, const FloatGemm& gemm, int thread_limit)
       : gemm_(gemm),
-        matrices_({Layout::dense(stack_of(a).shape), stack_of(a), stack_of(b)}),
+        matrices_(loop_over_products(a, b)),
         rows_(a.shape.rbegin()[1]),
         depth_(a.shape.back()),
         columns_(b.shape.back()),
@@ -97,7 +93,6 @@ class Product {
   }
 
   FloatGemm gemm_;
-  /// The index of each product, and where its two matrices start.
   StridedLoop<3> matrices_;
   int64_t rows_;
   int64_t depth_;
@@ -132,7 +127,7 @@ Kernel times_one_column(const Layout& a, const Layout& b, const FloatGemm& gemm,
   std::vector<int32_t> offsets;
   for (int64_t k = 0; k < depth; k += gemm.lanes)
     offsets.push_back(static_cast<int32_t>(std::min(k, depth - gemm.lanes) * 4));
-  const StridedLoop<3> matrices({Layout::dense(stack_of(a).shape), stack_of(a), stack_of(b)});
+  const StridedLoop<3> matrices = loop_over_products(a, b);
   const int threads = threads_for(a.size(), macs_per_thread / 2, thread_limit);
 
   return [=, row_stride = a.strides.rbegin()[1], step = b.strides.rbegin()[1]](const Buffers& buffers) {
@@ -172,7 +167,7 @@ Kernel plan_float_product(const Layout& a, const Layout& b, Isa isa, int threads
       multiply({buffers.addend, buffers.output, buffers.input});
     };
   if (a.shape.back() > 0) return Product(a, b, gemm, threads);
-  return [count = stack_of(a).size() * a.shape.rbegin()[1] * b.shape.back()](const Buffers& buffers) {
+  return [count = loop_over_products(a, b).size() * a.shape.rbegin()[1] * b.shape.back()](const Buffers& buffers) {
     std::fill_n(reinterpret_cast<float*>(buffers.output.data), count, 0.0F);
   };
 }

@@ -2,9 +2,9 @@
 
 #include <limits>
 
-#include "base/strided.hpp"
 #include "base/thread_pool.hpp"
 #include "kernels/gemm.hpp"
+#include "kernels/stacks.hpp"
 #include "kernels/words.hpp"
 
 // Matching quads costs far more than one product saves, so both operands are widened to words instead, as they are
@@ -40,10 +40,6 @@ Lines part_of(Lines lines, const Factor& matrix, Range part) {
   return lines;
 }
 
-Layout stack_of(const Layout& matrices) {
-  return {{matrices.shape.begin(), matrices.shape.end() - 2}, {matrices.strides.begin(), matrices.strides.end() - 2}};
-}
-
 class Int8Product {
  public:
   Int8Product(const Layout& a, const Layout& b, Epilogue epilogue, Isa isa, int thread_limit)
@@ -51,7 +47,7 @@ class Int8Product {
         packer_(word_packer(isa)),
         finish_(finish_block_for(isa)),
         epilogue_(std::move(epilogue)),
-        matrices_({Layout::dense(stack_of(a).shape), stack_of(a), stack_of(b)}),
+        matrices_(loop_over_products(a, b)),
         rows_(rows_of(a)),
         columns_(columns_of(b)),
         pairs_(ceil_div(rows_.depth, 2)),
@@ -155,7 +151,6 @@ class Int8Product {
   WordPacker packer_;
   FinishBlock finish_;
   Epilogue epilogue_;
-  /// The index of each product, and where its two matrices start.
   StridedLoop<3> matrices_;
   Lines rows_;
   Lines columns_;
