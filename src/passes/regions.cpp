@@ -157,6 +157,7 @@ class Splitter {
       if (decides[value->id]) part.region->deciding.push_back(part.inputs.size());
       part.inputs.push_back(value);
       twins[value->id] = copier.add(value->name, *value);
+      twins[value->id]->origins = value->origins;
     };
     std::function<void(const Node&)> copy;
     const auto twin_of = [&](const Value* value) -> Value* {

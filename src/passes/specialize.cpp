@@ -29,6 +29,7 @@ class Specializer {
       twins.push_back(
           {copier.add(input->name, input->type.has_rank ? Fact(*input) : Fact{with_unknown_sizes(actual.type)}),
            actual});
+      twins.back().value->origins = input->origins;
     }
     for (size_t i = 0; const Twin& output : add_graph(region, twins))
       graph().add_output(region.outputs()[i++].name, output.value);

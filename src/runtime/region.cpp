@@ -173,8 +173,9 @@ std::vector<Tensor> Region::run(Tensors inputs, const RunContext& run) const {
 
   Workspace& workspace = run.workspace;
   if (workspace.arena_bytes < plan.arena_bytes) {
-    workspace.arena = allocate_pages(plan.arena_bytes);
-    workspace.arena_bytes = plan.arena_bytes;
+    // With room to spare, so that shapes that grow little by little don't fault in a new arena each time.
+    workspace.arena_bytes = std::max(plan.arena_bytes, 2 * workspace.arena_bytes);
+    workspace.arena = allocate_pages(workspace.arena_bytes);
   }
   workspace.buffers.clear();
   for (const Buffer& buffer : plan.buffers)
