@@ -24,6 +24,7 @@ struct Stage {
     clamp,       // To [alpha, beta].
     leaky_relu,  // alpha * x below zero.
     prelu,       // The channel's slope times x below zero. At most once in an epilogue.
+    slope,       // The same on both sides of zero. An epilogue has this or `prelu`.
     sigmoid,
     tanh,
     silu,
@@ -62,7 +63,7 @@ struct Epilogue {
   std::optional<Quantization> addend{};
   DType dtype = DType::f32;
   Quantization output{};
-  /// One for each channel, if a stage is `prelu`.
+  /// One for each channel, if a stage is `prelu` or `slope`.
   std::vector<float> slopes{};
   /// f32 or bf16.
   DType float_addend = DType::f32;

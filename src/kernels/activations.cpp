@@ -65,7 +65,7 @@ void activate(Stage stage, const float* from, float* to, int64_t count) {
     case Kind::log: return map([](F32 x) { return log(x); });
     case Kind::power: return raise(map, stage.alpha);
     case Kind::add: case Kind::subtract: case Kind::multiply: case Kind::minimum: case Kind::maximum:
-    case Kind::divide: case Kind::prelu: return;
+    case Kind::divide: case Kind::prelu: case Kind::slope: return;
   }
   // clang-format on
 }

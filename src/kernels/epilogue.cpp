@@ -69,6 +69,8 @@ class Piece {
   void run(Stage stage, const Epilogue& epilogue, Rows<const std::byte> addend) {
     if (stage.kind == Kind::prelu)
       per_channel(epilogue.slopes).read([&](auto at) { combine(at, [](F32 x, F32 y) { return leaky_relu(x, y); }); });
+    else if (stage.kind == Kind::slope)
+      per_channel(epilogue.slopes).read([&](auto at) { combine(at, [](F32 x, F32 y) { return hn::Mul(x, y); }); });
     else if (!stage.takes_addend())
       activate(stage, floats_, floats_, rows_.size() * width_);
     else if (epilogue.addend)

@@ -115,11 +115,24 @@ std::optional<Requantizer> Requantizer::fold(const Epilogue& epilogue, const Int
     addend_offset = epilogue.addend->dequantize(0);
     stages = stages.subspan(1);
   }
+  const std::span<const Stage> clamps = stages;
   std::tie(folded.low, folded.high) = take_clamps(stages, output);
-  if (!stages.empty()) return std::nullopt;
+  if (stages.size() == 1 && stages[0].kind == Stage::Kind::slope && !epilogue.addend) {
+    // Each channel has an output scale of its own, under which the clamps must come to the same levels.
+    for (size_t lane = 0; lane < start.size(); ++lane) {
+      const float slope = epilogue.slopes[std::min(channel_of_lane[lane], weights.outputs - 1)];
+      const auto bounds = take_clamps(stages = clamps, {output.scale / slope, output.zero_point});
+      if (!(slope > 0) || (lane > 0 && bounds != std::pair(folded.low, folded.high))) return std::nullopt;
+      std::tie(folded.low, folded.high) = bounds;
+      line.scale[lane] *= slope;
+      line.bias[lane] *= slope;
+    }
+  } else if (!stages.empty()) {
+    return std::nullopt;
+  }
   // A word of the depthwise kernel has no room for a multiplier beside a weight of nine bits.
   if (folded.finish == Finish::requantize && folded.low == 0 && folded.high == 255 &&
-      weights.weight_zero_points.empty())
+      weights.weight_zero_points.empty() && epilogue.slopes.empty())
     if (std::optional<Requantizer> integers = fold_to_integers(epilogue, weights, channel_of_lane, start, heap))
       return integers;
 

@@ -18,7 +18,8 @@ enum class Finish : uint8_t { keep_sums, requantize, add_and_requantize, fixed_p
 ///   y = fma(addend, a / s, fma(sum, scale[c] / s, (bias[c] - z * a) / s))
 /// and the byte is round(y) + zero_point, held within [low, high]: the clamp's own bounds, quantized. A
 /// rounding before the add is the same step once more, whose level then takes the place of the sum. A bias that is a
-/// whole multiple of scale[c] goes into the sum instead, where it is exact: its rounding tips most of the near ties.
+/// whole multiple of scale[c] goes into the sum instead, where it is exact: its rounding tips most of the near ties. A
+/// last `slope` joins scale[c] and bias[c].
 ///
 /// If there is no addend, the bounds are 0 and 255, every scale[c] / s is a FixedPoint m / 2^k and nothing can
 /// overflow,

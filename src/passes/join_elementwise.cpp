@@ -89,6 +89,8 @@ Value* from_pointwise(Match& m) {
       value = draft.term(kind_of(stage.kind), {value, draft.input(node.input(1))});
     else if (stage.kind == Stage::Kind::prelu)
       value = draft.term(Kind::prelu, {value, per_channel(epilogue.slopes)});
+    else if (stage.kind == Stage::Kind::slope)
+      value = draft.term(Kind::multiply, {value, per_channel(epilogue.slopes)});
     else
       value = draft.stage(stage, value);
   }

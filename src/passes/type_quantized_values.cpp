@@ -5,6 +5,7 @@
 #include "ops/quantization.hpp"
 #include "ops/quantized.hpp"
 #include "passes/bytes.hpp"
+#include "passes/meanings.hpp"
 #include "passes/passes.hpp"
 #include "passes/vocabulary.hpp"
 
@@ -68,6 +69,41 @@ Value* gather_bytes(Match& m) {
   return rows->type.quantization ? m.emit(m.node(inner), Pointwise{}, {rows}) : rows;
 }
 
+/// Whether a Q or a DQ has a constant scale for each channel, and one zero point for all.
+bool scales_channels(const Node& node, int64_t axis, int64_t block_size) {
+  const Value* zero_points = node.input(2);
+  if (!node.input(1)->constant || node.input(1)->constant.size() < 2 || !zero_points || !zero_points->constant ||
+      !is_8_bit_integer(zero_points->type.dtype) || block_size != 0 ||
+      normalize_axis(axis, node.input(0)->type.rank()) != 1)
+    return false;
+  const auto [lowest, highest] = std::ranges::minmax(zero_points->constant.to_vector<int32_t>());
+  return lowest == highest && std::ranges::all_of(node.input(1)->constant.elements<float>(),
+                                                  [](float scale) { return std::isnormal(1 / scale); });
+}
+
+/// Each output of a depthwise convolution sums one channel, so that channel's scale can wait until after the sum.
+Value* scale_channels_outside(Match& m) {
+  const Node& quantize = m.node(y);
+  const Node& dequantize = m.node(inner);
+  const auto& down = op_of<QuantizeLinear>(quantize);
+  const auto& up = op_of<DequantizeLinear>(dequantize);
+  const std::optional<LinearMap> map = as_linear_map(m.root());
+  if (!map || m[weights]->type.shape[1] != 1 || !scales_channels(quantize, down.axis, down.block_size) ||
+      !scales_channels(dequantize, up.axis, up.block_size))
+    return nullptr;
+  const std::vector<Quantization> meanings = meanings_of(dequantize);
+  if (quantize.input(2)->constant.data()[0] != dequantize.input(2)->constant.data()[0]) return nullptr;
+  Pointwise to_levels{"Div", {.stages = {{Stage::Kind::slope}}}, 1};
+  for (const float scale : quantize.input(1)->constant.elements<float>())
+    to_levels.epilogue.slopes.push_back(1 / scale);
+  Pointwise rescale{"Mul", {.bias = map->bias}, 1};
+  for (size_t filter = 0; filter < map->bias.size(); ++filter)
+    rescale.epilogue.scale.push_back(meanings[filter * meanings.size() / map->bias.size()].scale);
+  Value* bytes = m.emit(quantize, Pointwise{.epilogue = {.dtype = DType::u8, .output = {1, meanings[0].zero_point}}},
+                        {m.emit(quantize, to_levels, {m[x]})});
+  return m.emit(rescale, {m.emit(m.root().op, {m.emit(dequantize, Pointwise{}, {bytes}), m[weights]})});
+}
+
 bool makes_raw_bytes(const Node& node) { return node.op.is<Relabel>() && !node.output()->type.quantization; }
 
 /// Some files move or pool the raw bytes between a Q and its DQ. Doing that first brings the pair together.
@@ -87,6 +123,10 @@ void type_quantized_values(Rewriter& rewriter) {
       {{}, op<DequantizeLinear>(x), dequantize},
       {{}, op<DequantizeLinear>(x), dequantize_dynamically},
       {fusion::int8_reshape, node(is_view, op<DynamicDequantize>(x).as(inner).shared()), sink_dequantize},
+      {{},
+       op<Conv>(op<DequantizeLinear>(op<QuantizeLinear>(x).as(y).shared()).as(inner).shared(),
+                node(dequantizes_constant).as(weights).shared()),
+       scale_channels_outside},
       {{}, op<Gather>(op<DequantizeLinear>(x).as(inner).shared(), y), gather_bytes},
   };
   rewriter.apply(rules);

@@ -140,6 +140,25 @@ def test_each_reader_may_have_a_pair_of_its_own():
     assert operations(check_exactly(model, g.feeds())) == [*ONE_LAYER, "conv", "conv"]
 
 
+ACTIVATIONS = {
+    "none": lambda g, y: y,
+    "relu": lambda g, y: g.Relu(y),
+    "clip_within_some_ranges": lambda g, y: g.Clip(y, -0.5, 1.5),
+    "hard_swish": lambda g, y: g.HardSwish(y),
+}
+
+
+@pytest.mark.parametrize(("dtype", "filters"), [(np.uint8, 8), (np.int8, 16)])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_depthwise_layer_takes_a_scale_for_each_channel(activation, dtype, filters):
+    g = QdqBuilder()
+    y = ACTIVATIONS[activation](g, g.int8_conv(g.rounded(g.input([2, 5, 9, 7])), 5, 8))
+    parameters = np.float32(2.0 ** g.random.integers(-8, -4, 8)), np.full(8, 3, dtype)
+    y = g.int8_conv(g.DequantizeLinear(g.QuantizeLinear(y, *parameters), *parameters), 8, filters, 3, 8)
+    steps = check_exactly(g.model(g.rounded(g.Relu(y))), g.feeds())
+    assert (operations(steps), kinds(steps)) == ([*ONE_LAYER, "conv"], [("conv", "int8")] * 2)
+
+
 def test_float_weights_that_are_rounded_and_then_transposed():
     g = QdqBuilder()
     parameters = np.float32(2.0 ** -np.arange(5, 11)), np.zeros(6, np.int8)

@@ -51,6 +51,7 @@ double apply(Stage stage, float x, float addend, float slope) {
     case Kind::round: return (std::clamp(std::nearbyint(x / alpha) + beta, 0.0F, 255.0F) - beta) * alpha;
     case Kind::clamp: return std::clamp(x, alpha, beta);
     case Kind::leaky_relu: return x < 0 ? x * alpha : x;
+    case Kind::slope: return x * slope;
     case Kind::prelu: return x < 0 ? x * slope : x;
     case Kind::sigmoid: return 1 / (1 + std::exp(-wide));
     case Kind::tanh: return std::tanh(wide);
@@ -111,14 +112,13 @@ Expected reference_epilogue(const Epilogue& epilogue, const Matrix& results, con
 std::optional<Expected> reference_requantizer(const Epilogue& epilogue, const Matrix& sums, const Matrix& addend) {
   const std::vector<Stage>& stages = epilogue.stages;
   const bool adds = epilogue.addend && !stages.empty() && stages.front().kind == Kind::add;
-  const bool clamps = !stages.empty() && stages.back().kind == Kind::clamp;
-  if (epilogue.dtype != DType::u8 || std::ssize(stages) != int64_t{adds} + int64_t{clamps}) return std::nullopt;
+  const auto clamps = std::span(stages).subspan(adds ? 1 : 0);
+  if (epilogue.dtype != DType::u8 || std::ranges::count(clamps, Kind::clamp, &Stage::kind) != std::ssize(clamps))
+    return std::nullopt;
 
   const auto [step, zero_point] = epilogue.output;
   const float addend_scale = adds ? epilogue.addend->scale / step : 0;
   const float addend_zero = adds ? static_cast<float>(epilogue.addend->zero_point) * epilogue.addend->scale : 0;
-  const double low = clamps ? stored(epilogue, stages.back().alpha) : 0;
-  const double high = clamps ? stored(epilogue, stages.back().beta) : 255;
   Matrix bytes{DType::u8, sums.rows, sums.channels};
   for (int64_t channel = 0; channel < sums.channels; ++channel) {
     const float scale = epilogue.scale[channel] / step;
@@ -129,7 +129,9 @@ std::optional<Expected> reference_requantizer(const Epilogue& epilogue, const Ma
     for (int64_t row = 0; row < sums.rows; ++row) {
       float level = std::fma(static_cast<float>(sums.at(row, channel) + whole), scale, bias);
       if (adds) level = std::fma(static_cast<float>(addend.at(row, channel)), addend_scale, level);
-      bytes.at(row, channel) = std::clamp(byte_at_level(level, zero_point), low, high);
+      double& byte = bytes.at(row, channel) = byte_at_level(level, zero_point);
+      for (const Stage& clamp : clamps)
+        byte = std::min(std::max(byte, stored(epilogue, clamp.alpha)), stored(epilogue, clamp.beta));
     }
   }
   return Expected{std::move(bytes)};
