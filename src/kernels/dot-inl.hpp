@@ -8,7 +8,7 @@
 
 #include <cstring>
 
-#include "kernels/simd-inl.hpp"
+#include "kernels/tiles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
@@ -33,14 +33,6 @@ struct PortableDot {
     return hn::SumOfMulQuadAccumulate(i32, hn::BitCast(u8, x[0]), hn::BitCast(i8, w[0]), sum);
   }
 };
-
-/// Keeps the compiler from reordering a tile's sums, which makes it spill them.
-HWY_INLINE I32 pinned(I32 sum) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  asm("" : "+v"(sum.raw));
-#endif
-  return sum;
-}
 
 /// For two operands that both arrive at run time: a quad is two signed words of each, which are exact as they come.
 struct WordDot {

@@ -23,7 +23,8 @@ class Panel {
   static HWY_NOINLINE void multiply(const FloatProduct& product) {
     constexpr int rows = tile_rows(vectors);
     Panel panel(product);
-    panel.multiply_tiles<rows>(0, (product.row_count + rows - 1) / rows);
+    for_each_tile<rows>(product.row_count, ceil_div(product.row_count, rows),
+                        [&]<int height>(int64_t row) QFUSE_INLINE { panel.multiply_tile<height>(row); });
   }
 
  private:
@@ -31,15 +32,6 @@ class Panel {
       : product_(product), ahead_(reinterpret_cast<const char*>(product.ahead ? product.ahead : product.weights.data)) {
     constexpr int64_t tile_bytes = vectors * lanes * 4 * tile_rows(vectors);
     if (product.ahead) ahead_step_ = std::min(cache_line, tile_bytes / product.row_count + 1);
-  }
-
-  /// Tiles differ by at most one row, because a last tile of few rows would be slow.
-  template <int rows>
-  HWY_INLINE void multiply_tiles(int64_t row, int64_t tiles) {
-    for (int64_t full = product_.row_count - row - tiles * (rows - 1); full > 0; --full, --tiles, row += rows)
-      multiply_tile<rows>(row);
-    if constexpr (rows > 1)
-      if (tiles > 0) multiply_tiles<rows - 1>(row, tiles);
   }
 
   template <int rows>
@@ -68,7 +60,7 @@ class Panel {
       unrolled<rows>([&](int r) QFUSE_INLINE {
         const auto* element = reinterpret_cast<const float*>(windows[r] + place);
         const F32 x = along_depth ? hn::LoadU(f32, element) : hn::Set(f32, *element);
-        unrolled<vectors>([&](int v) QFUSE_INLINE { pin(sums[r][v] = hn::MulAdd(x, w[v], sums[r][v])); });
+        unrolled<vectors>([&](int v) QFUSE_INLINE { sums[r][v] = pinned(hn::MulAdd(x, w[v], sums[r][v])); });
       });
       weights += weight_step;
     }

@@ -8,25 +8,10 @@
 
 #include "kernels/activations-inl.hpp"
 #include "kernels/float_sink.hpp"
-
-/// For a lambda that touches a tile, which a call would force out of the registers.
-#define QFUSE_INLINE __attribute__((always_inline))
+#include "kernels/tiles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
-
-/// Calls `visit(i)` for each i below `count`, with no loop left.
-template <int count, class Visit>
-HWY_INLINE void unrolled(const Visit& visit) {
-  HWY_UNROLL(64) for (int index = 0; index < count; ++index) visit(index);
-}
-
-/// Keeps the compiler from reordering a tile's products, which makes it spill their sums.
-HWY_INLINE void pin([[maybe_unused]] F32& sum) {
-#if HWY_ARCH_X86
-  asm volatile("" : "+v"(sum.raw));
-#endif
-}
 
 /// Calls `work(function of a vector)` for a piecewise polynomial activation.
 template <class Work>

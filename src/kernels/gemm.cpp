@@ -21,7 +21,8 @@ class Panel {
   static HWY_NOINLINE void multiply(const PanelProduct& product) {
     constexpr int rows = Dot::rows(vectors);
     Panel panel(product);
-    panel.multiply_tiles<rows>(0, ceil_div(product.row_count, rows));
+    for_each_tile<rows>(product.row_count, ceil_div(product.row_count, rows),
+                        [&]<int height>(int64_t row) QFUSE_INLINE { panel.multiply_tile<height>(row); });
   }
 
  private:
@@ -32,15 +33,6 @@ class Panel {
         requantizer_(product.sink),
         ahead_(product.weights + product.quad_count * quad_bytes),
         ahead_step_(std::min(cache_line, quad_bytes * Dot::quads * Dot::rows(vectors) / product.row_count + 1)) {}
-
-  /// Tiles differ by at most one row, because a last tile of few rows would be slow.
-  template <int rows>
-  HWY_INLINE void multiply_tiles(int64_t row, int64_t tiles) {
-    for (int64_t full = product_.row_count - row - tiles * (rows - 1); full > 0; --full, --tiles, row += rows)
-      multiply_tile<rows>(row);
-    if constexpr (rows > 1)
-      if (tiles > 0) multiply_tiles<rows - 1>(row, tiles);
-  }
 
   template <int rows>
   HWY_INLINE void multiply_tile(int64_t row) {

@@ -76,8 +76,6 @@ HWY_INLINE void gather_outputs(const auto& in, const auto& out) {
   out(3, hn::Add(odd_at_1, four_times(hn::Add(odd_at_2, m[5]))));
 }
 
-#define QFUSE_INLINED __attribute__((always_inline))
-
 void transform_inputs(const Tiles& tiles, const uint8_t* const* windows, int64_t row_stride, int64_t pixel_stride) {
   const auto [count, channels, inputs, products] = tiles;
   const int64_t point_stride = tiles.point_stride();
@@ -88,12 +86,12 @@ void transform_inputs(const Tiles& tiles, const uint8_t* const* windows, int64_t
       I16 half_done[window][window];
       HWY_UNROLL(1) for (int y = 0; y < window; ++y, from += row_stride) {
         spread_inputs([&](int x)
-                          QFUSE_INLINED { return hn::PromoteTo(i16, hn::LoadU(u8_per_word, from + x * pixel_stride)); },
-                      [&](int x, I16 value) QFUSE_INLINED { half_done[x][y] = value; });
+                          QFUSE_INLINE { return hn::PromoteTo(i16, hn::LoadU(u8_per_word, from + x * pixel_stride)); },
+                      [&](int x, I16 value) QFUSE_INLINE { half_done[x][y] = value; });
       }
       HWY_UNROLL(1) for (int x = 0; x < window; ++x, to += point_stride) {
-        spread_inputs([&](int y) QFUSE_INLINED { return half_done[x][y]; },
-                      [&](int y, I16 value) QFUSE_INLINED { hn::Store(value, i16, to + y * window * point_stride); });
+        spread_inputs([&](int y) QFUSE_INLINE { return half_done[x][y]; },
+                      [&](int y, I16 value) QFUSE_INLINE { hn::Store(value, i16, to + y * window * point_stride); });
       }
     }
 }
@@ -116,7 +114,7 @@ HWY_NOINLINE void transform_weights(const int8_t* from, int64_t pairs, int64_t r
         columns[x] = hn::Add(hn::SatWidenMulPairwiseAdd(i16, outer_factors, hn::LoadU(i8, from)),
                              hn::Mul(hn::PromoteTo(i16, hn::LoadU(i8_per_word, from + 4 * lanes)), middle_factor));
       }
-      spread_taps(columns, [&](int x, I16 value) QFUSE_INLINED { to[x][pair][v] = hn::BitCast(i32, value); });
+      spread_taps(columns, [&](int x, I16 value) QFUSE_INLINE { to[x][pair][v] = hn::BitCast(i32, value); });
     }
   }
 }
@@ -156,15 +154,6 @@ HWY_INLINE void multiply_group(const PointProduct& product, int64_t tile) {
   }
 }
 
-/// Groups of tiles differ by at most one.
-template <class Dot, int rows>
-HWY_INLINE void multiply_groups(const PointProduct& product, Range tiles, int64_t groups) {
-  for (int64_t full = tiles.size() - groups * (rows - 1); full > 0; --full, --groups, tiles.begin += rows)
-    multiply_group<Dot, rows>(product, tiles.begin);
-  if constexpr (rows > 1)
-    if (groups > 0) multiply_groups<Dot, rows - 1>(product, tiles, groups);
-}
-
 template <class Dot>
 void multiply(const Tiles& given, const int8_t* panel) {
   constexpr int rows = lanes == 16 ? 8 : Dot::rows(vectors);
@@ -178,7 +167,9 @@ void multiply(const Tiles& given, const int8_t* panel) {
     HWY_UNROLL(1) for (int64_t y = 0; y < window; ++y) {
       transform_weights(panel, pairs, y, weights);
       HWY_UNROLL(1) for (int64_t x = 0; x < window; ++x, inputs += tiles.point_stride(), products += width) {
-        multiply_groups<Dot, rows>({inputs, weights[x], pairs, products, first == 0}, {0, tiles.count}, groups);
+        const PointProduct product{inputs, weights[x], pairs, products, first == 0};
+        for_each_tile<rows>(tiles.count, groups,
+                            [&]<int height>(int64_t tile) QFUSE_INLINE { multiply_group<Dot, height>(product, tile); });
       }
     }
   }
@@ -193,19 +184,17 @@ void transform_outputs(const int32_t* products, int64_t count, const int32_t* st
       const I32 first = hn::Load(i32, start + lane);
       I32 half_done[side][window];
       HWY_UNROLL(1) for (int x = 0; x < window; ++x, from += width) {
-        gather_outputs([&](int y) QFUSE_INLINED { return hn::Load(i32, from + y * window * width); },
-                       [&](int y, I32 value) QFUSE_INLINED { half_done[y][x] = value; });
+        gather_outputs([&](int y) QFUSE_INLINE { return hn::Load(i32, from + y * window * width); },
+                       [&](int y, I32 value) QFUSE_INLINE { half_done[y][x] = value; });
       }
       HWY_UNROLL(1) for (int y = 0; y < side; ++y, to += count * side * width) {
-        gather_outputs([&](int x) QFUSE_INLINED { return half_done[y][x]; },
-                       [&](int x, I32 value) QFUSE_INLINED {
+        gather_outputs([&](int x) QFUSE_INLINE { return half_done[y][x]; },
+                       [&](int x, I32 value) QFUSE_INLINE {
                          hn::Store(hn::Add(hn::ShiftRight<6>(hn::Mul(value, ninth)), first), i32, to + x * width);
                        });
       }
     }
 }
-
-#undef QFUSE_INLINED
 
 template <Finish finish, bool whole>
 void requantize_rows(const Sink sink, int64_t count) {
