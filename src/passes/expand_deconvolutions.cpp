@@ -45,7 +45,8 @@ struct Phases {
 };
 
 bool has_constant_weights(const Node& node) {
-  return node.op.is<ConvTranspose>() && node.input(1)->constant && is_constant_or_absent(node.input(2));
+  return node.op.is<ConvTranspose>() && writes_float(node) && node.input(1)->constant &&
+         is_constant_or_absent(node.input(2));
 }
 
 /// Absent if the node has to stay.

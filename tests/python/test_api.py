@@ -65,8 +65,8 @@ def test_bad_files(network, tmp_path):
         with pytest.raises(qfuse.Error, match="bad.onnx: "):
             qfuse.load(tmp_path / "bad.onnx")
     g = Builder()
-    with pytest.raises(qfuse.Error, match="Det"):
-        qfuse.load(g.model(g.Det(g.input([2, 2]))))
+    with pytest.raises(qfuse.Error, match="StringSplit"):
+        qfuse.load(g.model(g.StringSplit(g.input([2, 2]))))
 
 
 @pytest.mark.parametrize(

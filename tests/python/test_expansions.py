@@ -143,6 +143,14 @@ def test_grid_may_point_anywhere(padding):
     np.testing.assert_allclose(result, 0 if padding == "zeros" else 1, 1e-6)
 
 
+def test_expansion_takes_an_input_of_unknown_rank():
+    g = Builder()
+    model = g.proto(g.Einsum(g.Trilu(g.input([2, 3, 4])), g.weights(4, 5), equation="bij,jk->kib"))
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    model, feeds = model.SerializeToString(), g.feeds()
+    assert_matches(qfuse.load(model).run(feeds), run_onnxruntime(model, feeds))
+
+
 def test_einsum_with_weights_is_a_layer_that_quantizes():
     g = Builder()
     y = g.Einsum(g.weights(4, 16, 64), g.input([2, "tokens", 64]), equation="hdc,btc->bhtd", name="heads")

@@ -141,6 +141,8 @@ Terms einsum(Expansion& g) {
     const std::string subscripts = left.substr(start, left.find(',', start) - start);
     start += subscripts.size() + 1;
     Term input = g.input(std::ssize(factors));
+    if (!input.type().has_rank && subscripts.find('.') == std::string::npos)
+      input = g.input(std::ssize(factors), std::ssize(subscripts));
     if (size_of(input.type().dtype) < 4) input = input.cast(DType::i32);  // ONNX's MatMul has no narrower integers.
     Labels labels = parse_labels(subscripts, input.rank() + 3 - std::ssize(subscripts));
     require(std::ssize(labels) == input.rank(), "the subscripts '{}' do not fit {}", subscripts, input.type());

@@ -14,9 +14,12 @@ Term Term::cast(DType dtype) const {
 }
 
 Term Term::size(int64_t axis) const {
+  if (!type().has_rank) return (*expansion)("Gather", {shape(), expansion->list(axis)});
   axis = normalize_axis(axis, rank());
   return sizes(axis, axis + 1);
 }
+
+Term Term::shape() const { return type().has_rank ? sizes(0, rank()) : (*expansion)("Shape", {*this}); }
 
 Term Term::sizes(int64_t first, int64_t last) const {
   require(0 <= first && first <= last && last <= rank(), "{} has too few axes", type());
@@ -64,6 +67,8 @@ Term Expansion::input(int64_t index) {
 
 Term Expansion::input(int64_t index, int64_t rank) {
   const Term term = input(index);
+  // Zeros keep the sizes, so this only gives a rank to an input whose own is known at run time.
+  if (!term.type().has_rank) return (*this)("Reshape", {term, list(Shape(rank, 0))});
   require(term.rank() == rank, "input {} must have rank {}, but is {}", index, rank, term.type());
   return term;
 }

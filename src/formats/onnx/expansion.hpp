@@ -30,7 +30,7 @@ struct Term {
   Term size(int64_t axis) const;
   /// The same for the axes [first, last).
   Term sizes(int64_t first, int64_t last) const;
-  Term shape() const { return sizes(0, rank()); }
+  Term shape() const;
   /// To the sizes that the lists hold, one after another.
   Term reshape(const std::vector<Term>& lists) const;
   Term transpose(const Shape& permutation) const;
