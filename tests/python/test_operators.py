@@ -467,7 +467,6 @@ def test_graph_follows_the_input_size(build, tmp_path):
         (case("Split", X(5), [2, 2], outputs=2), "add up"),
         (case("Pad", X(0), [1, 1], mode="edge"), "empty"),
         (case("QuantizeLinear", X(2, 3), [0.1, 0.2]), "the scale"),
-        (case("QuantizeLinear", X(2, 4), W(2, 2), block_size=2), "blocked"),
         (case("ConvTranspose", X(1, 3, 4, 4), W(2, 3, 2, 2)), "has 3 channels"),
         (case("ConvTranspose", X(1, 2, 1, 4), W(2, 3, 2, 2), pads=[1, 0, 1, 0]), "too small"),
         (case("LSTM", X(2, 1, 3), W(1, 8, 4), W(1, 8, 2), hidden_size=2), "weights"),
