@@ -29,7 +29,8 @@ Term Term::sizes(int64_t first, int64_t last) const {
 }
 
 Term Term::reshape(const Terms& lists) const {
-  return (*expansion)("Reshape", {*this, lists.empty() ? sizes(0, 0) : expansion->concat(lists)}, {{"allowzero", 1}});
+  const Term shape = lists.empty() ? expansion->list(Shape{}) : expansion->concat(lists);
+  return (*expansion)("Reshape", {*this, shape}, {{"allowzero", 1}});
 }
 
 Term Term::transpose(const Shape& permutation) const {
