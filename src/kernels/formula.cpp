@@ -40,7 +40,8 @@ std::vector<int64_t> assign_slots(const std::vector<Term>& terms) {
 
 Loop loop_over(std::span<const FormulaInput> inputs, const Layout& output) {
   std::array<Layout, 1 + max_inputs> layouts{output};
-  for (size_t i = 0; i < max_inputs; ++i) layouts[1 + i] = i < inputs.size() ? inputs[i].layout : Layout{.strides = output.strides};
+  for (size_t i = 0; i < max_inputs; ++i)
+    layouts[1 + i] = i < inputs.size() ? inputs[i].layout : Layout{.strides = output.strides};
   return Loop(layouts);
 }
 

@@ -79,7 +79,8 @@ void softmax_along_rows(const Softmax& softmax, const float* from, float* to, Ra
       store_up_to(power, f32, y + i, left);
       return power;
     });
-    fill_row(y, length, [y, factor = hn::Div(all(1), sum)](auto... place) { return hn::Mul(Elements{y}(place...), factor); });
+    fill_row(y, length,
+             [y, factor = hn::Div(all(1), sum)](auto... place) { return hn::Mul(Elements{y}(place...), factor); });
   }
 }
 

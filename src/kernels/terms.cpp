@@ -1,5 +1,7 @@
 #include "kernels/terms.hpp"
 
+#include <cstring>
+
 #include "base/float16.hpp"
 #include "kernels/targets.hpp"
 
@@ -77,12 +79,18 @@ void compute(const Term& term, const std::array<const float*, 3>& operands, floa
   // clang-format on
 }
 
+/// The targets without FMA lack conversions too, and Highway's emulation of those loses infinities.
+constexpr bool converts_halves = HWY_NATIVE_FMA;
+
+void copy_tensor(const Tensor& from, void* to) { std::memcpy(to, from.data(), from.byte_size()); }
+
 template <class Work>
 HWY_INLINE void with_halves(DType dtype, const Work& work) {
   dtype == DType::f16 ? work(hn::Rebind<hwy::float16_t, hn::ScalableTag<float>>()) : work(bf16_per_lane);
 }
 
 void to_floats(DType dtype, const void* from, float* to, int64_t count) {
+  if (is_16_bit_float(dtype) && !converts_halves) return copy_tensor(widened(Tensor::borrow(dtype, {count}, from)), to);
   if (is_16_bit_float(dtype))
     return with_halves(dtype, [=]<class D>(D d) {
       for (int64_t i = 0; i < count; i += lanes)
@@ -99,6 +107,8 @@ void to_floats(DType dtype, const void* from, float* to, int64_t count) {
 }
 
 void from_floats(DType dtype, const float* from, void* to, int64_t count) {
+  if (is_16_bit_float(dtype) && !converts_halves)
+    return copy_tensor(narrowed(Tensor::borrow(DType::f32, {count}, from), dtype), to);
   if (is_16_bit_float(dtype))
     return with_halves(dtype, [=]<class D>(D d) {
       for (int64_t i = 0; i < count; i += lanes)

@@ -144,7 +144,7 @@ bool depends_on_data(const Value* value) {
     if (next == nullptr || next->constant || !seen.insert(next).second) continue;
     const Node* node = next->producer;
     if (node && node->op.is<Sizes, ShapeOf, Size, Planned>()) continue;
-    if (node == nullptr || !node->op.can_fold()) return true;
+    if (node == nullptr || !node->op.can_fold() || as_linear_map(*node)) return true;
     pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
   }
   return false;

@@ -43,6 +43,7 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Pre
   match_formulas(rewriter);
   select_recurrences(rewriter);
   select_kernels(rewriter);
+  uncover_epilogues(rewriter);
   keep_int8(rewriter, switches.allows(fusion::int8_reshape));
   map_bytes(rewriter, true);
   fuse_layers(rewriter);
@@ -53,6 +54,7 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Pre
   continue_int8_layers(rewriter);
   select_integer_sums(rewriter);
   fold_constants(rewriter, true);
+  if (switches.allows(fusion::concat_in_place)) nest_concats(graph);
   if (switches.allows(fusion::skip_pixels)) skip_unread_pixels(graph);
   select_bf16(graph, precision, switches.allows(fusion::fold_casts));
   join_elementwise(rewriter);

@@ -48,6 +48,8 @@ void select_recurrences(Rewriter& rewriter);
 bool has_recurrent_kernel(const Node& node);
 /// Turns convolutions, matrix products, activations, arithmetic and averages into Layer, Pointwise and Average.
 void select_kernels(Rewriter& rewriter);
+/// Brings activations and scales next to their layers, from behind reshapes, transposes and Shape nodes.
+void uncover_epilogues(Rewriter& rewriter);
 /// Moves quantize up and dequantize down, past the operators that only move or pick elements.
 void keep_int8(Rewriter& rewriter, bool through_splits);
 /// Joins batch norm, activations and a residual add to the layer before them.
@@ -64,6 +66,8 @@ void fold_rescaling(Rewriter& rewriter);
 void continue_int8_layers(Rewriter& rewriter);
 /// Gives the INT8 kernels a MatMulInteger or a ConvInteger whose sums stay integers.
 void select_integer_sums(Rewriter& rewriter);
+/// Makes a Concat that extends an earlier one read that one, so that DenseNet's can share one buffer.
+void nest_concats(Graph& graph);
 /// Moves the stride of 1×1 convolutions into the layers before them.
 void skip_unread_pixels(Graph& graph);
 /// Makes float layers and matrix products read bf16, which their producers then write.

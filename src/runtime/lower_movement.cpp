@@ -1,6 +1,7 @@
 #include <set>
 #include <utility>
 
+#include "base/matrix_copy.hpp"
 #include "base/strided.hpp"
 #include "base/thread_pool.hpp"
 #include "ops/internal.hpp"
@@ -45,50 +46,66 @@ std::optional<Shape> shared_shape(const Layout& a, const Layout& b) {
   return shape;
 }
 
-/// One part of a concat, as rows of bytes.
-struct PartRows {
+/// One part of a concat, as [planes, rows, columns] on both sides.
+struct Part {
   int64_t buffer;
-  int64_t from;
-  int64_t from_stride;
-  int64_t to;
-  int64_t to_stride;
-  int64_t bytes;
+  Layout from;
+  Layout to;
 };
 
+/// Empty unless strides describe them all so.
+std::vector<Part> as_matrices(std::span<const Placed> from, std::span<const Placed> to, const AxisOrder& order,
+                              int64_t planes, int64_t rows) {
+  std::vector<Part> parts;
+  for (size_t i = 0; i < from.size(); ++i) {
+    const Shape shape{planes, rows, from[i].layout.size() / planes / rows};
+    std::optional<Layout> source = from[i].layout.transposed(order).reshaped(shape);
+    std::optional<Layout> target = to[i].layout.transposed(order).reshaped(shape);
+    if (!source || !target) return {};
+    parts.push_back({from[i].buffer, std::move(*source), std::move(*target)});
+  }
+  return parts;
+}
+
 /// A concat along an inner axis that fills a few rows from all parts at a time, so that it passes over its output only
-/// once. Empty unless there are many rows, and each part's are dense on both sides.
+/// once. Empty unless there are many rows.
 std::function<void(const Frame&)> join_rows(const Placed& whole, int64_t axis, std::span<const Placed> from,
                                             std::span<const Placed> to, int thread_limit) {
   constexpr int64_t block_bytes = 16 << 10;
   constexpr int64_t bytes_per_thread = 64 << 10;
+  constexpr int64_t rows_to_transpose = 16;
+  if (from.empty()) return {};
   const AxisOrder order = whole.layout.order();
   const Shape shape = whole.layout.transposed(order).shape;
-  const int64_t rows = element_count(std::span(shape).first(std::ranges::find(order, axis) - order.begin()));
-  if (from.empty() || rows < tasks_for(thread_limit) * 4) return {};
+  const auto outer = std::span(shape).first(std::ranges::find(order, axis) - order.begin());
+  const int64_t rows = element_count(outer);
+  if (rows < tasks_for(thread_limit) * 4) return {};
+  std::vector<Part> parts = as_matrices(from, to, order, 1, rows);
+  if (parts.empty()) parts = as_matrices(from, to, order, rows / outer.back(), outer.back());
+  if (parts.empty()) return {};
+
   const int64_t size = size_of(whole.dtype);
-  const auto as_rows = [&](const Layout& layout) {
-    const std::optional<Layout> matrix = layout.transposed(order).reshaped({rows, layout.size() / rows});
-    return matrix && (matrix->shape[1] == 1 || matrix->strides[1] == 1) ? matrix : std::nullopt;
-  };
-  std::vector<PartRows> parts;
   int64_t row_bytes = 0;
-  for (size_t i = 0; i < from.size(); ++i) {
-    const std::optional<Layout> source = as_rows(from[i].layout);
-    const std::optional<Layout> target = as_rows(to[i].layout);
-    if (!source || !target) return {};
-    parts.push_back({from[i].buffer, source->offset * size, source->strides[0] * size, target->offset * size,
-                     target->strides[0] * size, source->shape[1] * size});
-    row_bytes += parts.back().bytes;
+  bool transposes = false;
+  for (const Part& part : parts) {
+    row_bytes += part.from.shape[2] * size;
+    transposes |= part.from.strides[2] != 1;
   }
-  const int64_t block = ceil_div(block_bytes, row_bytes);
+  const int64_t block = round_up(ceil_div(block_bytes, row_bytes), transposes ? rows_to_transpose : 1);
   const int threads = threads_for(rows * row_bytes, bytes_per_thread, thread_limit);
-  return [=, buffer = whole.buffer](const Frame& frame) {
+  return [=, buffer = whole.buffer, height = parts[0].to.shape[1], parts = std::move(parts)](const Frame& frame) {
     parallel_ranges(rows, threads, [&](Range share) {
-      for (int64_t first = share.begin; first < share.end; first += block)
-        for (const PartRows& part : parts)
-          copy_rows(frame.buffers[part.buffer] + part.from + first * part.from_stride, part.from_stride,
-                    frame.buffers[buffer] + part.to + first * part.to_stride, part.to_stride,
-                    std::min(block, share.end - first), part.bytes);
+      for (int64_t first = share.begin, count = 0; first < share.end; first += count) {
+        const int64_t plane = first / height;
+        const int64_t row = first % height;
+        count = std::min({block, share.end - first, height - row});
+        const auto start = [&](const Layout& side) {
+          return (side.offset + plane * side.strides[0] + row * side.strides[1]) * size;
+        };
+        for (const auto& [source, from, to] : parts)
+          copy_matrix({frame.buffers[source] + start(from), from.strides[1], from.strides[2]},
+                      {frame.buffers[buffer] + start(to), to.strides[1], to.strides[2]}, count, to.shape[2], size);
+      }
     });
   };
 }

@@ -2,7 +2,7 @@
 #include "kernels/pointwise.hpp"
 #include "ops/fused.hpp"
 #include "ops/loops.hpp"
-#include "runtime/lowering.hpp"
+#include "runtime/memory_order.hpp"
 
 namespace qfuse::lowerings {
 namespace {
@@ -124,7 +124,7 @@ bool elementwise(Planner& planner, const Node& node) {
     buffers[inputs.size()] = placed.buffer;
     inputs.push_back({placed.dtype, placed.layout});
   }
-  const Placed& output = touched.emplace_back(planner.write(node.output(), order, Spacing::rows));
+  const Placed& output = touched.emplace_back(write_rows(planner, node.output(), order));
   StepInfo info = planner.describe(node, op->label, std::format("pointwise:{}", active_isa()));
   info.dtype = "f32";
   planner.add_step({std::move(info),

@@ -36,7 +36,7 @@ std::optional<std::vector<Tensor>> parameters_of(const Planner& planner, const N
 template <class Pair>
 bool copy_as(Planner& planner, const Node& node, const Pair& pair) {
   Placed from = planner.placed(node.input(0));
-  Placed to = planner.write(node.output(), output_order(planner, node), Spacing::rows);
+  Placed to = write_rows(planner, node.output(), output_order(planner, node));
   std::tie(from.layout, to.layout) = pair(from.layout, to.layout);
   planner.add_copy(planner.describe(node, node.op.name(), "strided copy"), {&from, 1}, {&to, 1});
   return true;
@@ -56,7 +56,7 @@ bool pad(Planner& planner, const Node& node) {
   const Placed input = planner.placed(node.input(0));
   const ops::PadBoxes boxes(*op, input.layout.shape, *parameters);
   if (boxes.count() > most_boxes) return false;
-  const Placed output = planner.write(node.output(), output_order(planner, node), Spacing::rows);
+  const Placed output = write_rows(planner, node.output(), output_order(planner, node));
   Placed value = node.input(value_input) ? planner.placed(node.input(value_input))
                                          : planner.place_constant(Tensor::zeros(input.dtype, {}), {});
   value.layout = {.offset = value.layout.offset};

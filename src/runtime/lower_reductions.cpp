@@ -103,8 +103,9 @@ bool normalize(Planner& planner, const Node& node) {
   AxisOrder order = order_joining(planner, data, op->axes, true);
   Planner::KernelOperands operands;
   kernels::Kernel kernel;
-  const bool suits_images = op->epilogue.channels() > 0 ? op->channel_axis == 1
-                                                        : op->groups > 0 || !planner.lies_in(data, order, Spacing::dense);
+  const bool suits_images = op->epilogue.channels() > 0
+                                ? op->channel_axis == 1
+                                : op->groups > 0 || !planner.lies_in(data, order, Spacing::dense);
   if (op->spans_image(rank) && suits_images) {
     const bool planar = planner.lies_in(data, row_major(rank), Spacing::dense);
     order = planar ? row_major(rank) : channels_last(rank);

@@ -3,8 +3,14 @@
 #include "ops/slices.hpp"
 #include "runtime/lowering.hpp"
 
-// For the kernels that work along some axes of a dense tensor, in whichever order it lies.
+// For the kernels that take a tensor in whichever order it lies.
 namespace qfuse::lowerings {
+
+/// Where a kernel that takes any strides writes. A concat joins rows of one element faster than they are put in place.
+inline Placed write_rows(Planner& planner, const Value* value, const AxisOrder& order) {
+  const bool has_rows = !order.empty() && planner.shape(value)[order.back()] > 1;
+  return planner.write(value, order, has_rows ? Spacing::rows : Spacing::dense);
+}
 
 /// The order in which the value lies, or the nearest to it in which these axes are neighbours, or even the `last`.
 inline AxisOrder order_joining(Planner& planner, const Value* value, std::span<const int64_t> axes, bool last = false) {

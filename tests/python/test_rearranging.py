@@ -151,6 +151,47 @@ def test_layers_between_transposes_take_their_bias_activation_add_and_padding(di
     assert (len(operations(steps)), reorders(steps)) == (expected, 0)
 
 
+def test_functions_reach_their_layer_through_views():
+    g = Builder()
+    x = g.input([2, 5, 12])
+
+    def layer():
+        return g.MatMul(x, g.weights(12, 6))
+
+    heads = g.Mul(g.Transpose(g.Reshape(layer(), [2, 5, 3, 2]), perm=[0, 2, 1, 3]), 0.3)
+    normed = g.HardSwish(g.Reshape(g.batch_norm(g.Flatten(layer(), axis=2), 6), [2, 5, 6]))
+    regrouped = g.batch_norm(g.Reshape(layer(), [6, 10]), 10)
+    turned = g.Mul(g.Transpose(g.MatMul(x, g.weights(12, 5)), perm=[0, 2, 1]), g.weights(5))
+    steps = check(g.model(heads, normed, regrouped, turned), g.feeds())
+    assert operations(steps) == ["matmul"] * 3 + ["batchnormalization", "matmul", "mul"]
+
+
+def test_reading_a_size_without_a_formula_keeps_nothing_from_a_layer():
+    g = Builder()
+    y = g.conv(g.Slice(g.input([1, 1, "height", 5]), [3], [99], [2]), 1, 8)
+    sizes = g.Shape(y)
+    y = g.Add(g.Relu(g.batch_norm(y, 8)), g.Expand(g.input([]), sizes))
+    assert operations(check(g.model(y), g.feeds(height=9))) == ["conv", "add"]
+
+
+def test_the_concats_of_a_dense_block_share_one_buffer():
+    g = Builder()
+    parts = [g.conv(g.input([2, 1, 6, 7]), 1, 8)]
+    for count in range(1, 5):
+        parts.append(g.conv(g.Relu(g.batch_norm(g.Concat(*parts, axis=1), 8 * count)), 8 * count, 8, 3))
+    steps = check(g.model(g.conv(g.Concat(*parts, axis=1), 40, 1)), g.feeds())
+    assert "concat" not in operations(steps)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_concat_of_strided_slices(batch):
+    g = Builder()
+    x = g.input([batch, 3, 38, 42])
+    parts = [g.Slice(x, list(start), [99, 99], [2, 3], [2, 2]) for start in np.ndindex(2, 2)]
+    steps = check(g.model(g.conv(g.Concat(*parts, axis=1), 12, 1)), g.feeds())
+    assert (operations(steps), reorders(steps)) == (["concat", "conv"], 0)
+
+
 SHAPES = {
     "ch_ppocr_mobile_v2.0_cls_infer": {"x": [1, 3, 48, 192]},
     "en_PP-OCRv3_det_infer": {"x": [1, 3, 96, 128]},
