@@ -9,7 +9,7 @@ namespace qfuse::kernels {
 namespace {
 
 constexpr int64_t macs_per_thread = 30'000;
-/// Longer sums go in parts, so that a task has room for many pixels.
+/// Longer sums go in parts, so that they round less and a task has room for many pixels.
 constexpr int64_t part_depth = 512;
 /// Bounds the sums that wait between two parts.
 constexpr int64_t max_task_channels = 512;
@@ -136,8 +136,7 @@ class FloatConv final : public FloatLayer {
                    .weight_bytes = weights * 4,
                    .pixel_bytes = (shape_.inputs() + shape_.outputs) * 4,
                    .cached_bytes = shape_.inputs() * fresh_pixels(geometry) * 4};
-    const bool in_parts = !narrow_ && load.weight_bytes > LayerSplit::cache_budget && shape_.depth() > 2 * part_depth &&
-                          load.pixels >= FloatGemm::row_grain;
+    const bool in_parts = !narrow_ && shape_.depth() > 2 * part_depth;
     if (in_parts) {
       load.cached_bytes = std::min(load.cached_bytes, part_depth * 4);
       load.fewest_panel_parts = ceil_div(shape_.outputs, max_task_channels);
@@ -190,7 +189,8 @@ class FloatConv final : public FloatLayer {
         sums.stride = split.depth_parts == 1 && panels_.size() == 1 ? shape_.outputs : panel.weights.stride;
         product.shift = panel.first_input * 4;
         product.weights = {weights_of(panel, k), panel.weights.stride};
-        product.start = k == 0 ? Rows{panel.bias, 0} : Rows<const float>{sums.data, sums.stride};
+        product.start = k == 0 ? panel.bias : zero_sums.data();
+        product.earlier = {k == 0 ? nullptr : sums.data, sums.stride};
         product.sink =
             is_last ? epilogue_.sink(buffers, rows.begin, panel.channels, sums) : FloatSink{sums, sums.stride};
         // Behind the last panel lie the next task's, or the next layer's.
@@ -210,7 +210,7 @@ class FloatConv final : public FloatLayer {
     if (!buffers_sums()) sums = epilogue_.sink(buffers, rows.begin, channels, {}).output;
     for (const Panel& panel : panels_) {
       product.weights = panel.weights;
-      product.start.data = panel.bias;
+      product.start = panel.bias;
       product.sink.output = {sums.data + panel.channels.begin, sums.stride};
       gemm_.along_depth[panel.channels.size() - 1](product);
     }

@@ -38,11 +38,9 @@ class Panel {
   HWY_INLINE void multiply_tile(int64_t row) {
     F32 sums[rows][vectors];
     const uint8_t* windows[rows];
-    const float* start = product_.start.data + row * product_.start.stride;
     unrolled<rows>([&](int r) QFUSE_INLINE {
       windows[r] = product_.rows[row + r] + product_.shift;
-      unrolled<vectors>([&](int v) QFUSE_INLINE { sums[r][v] = hn::LoadU(f32, start + v * lanes); });
-      start += product_.start.stride;
+      unrolled<vectors>([&](int v) QFUSE_INLINE { sums[r][v] = hn::LoadU(f32, product_.start + v * lanes); });
     });
     const int32_t* offset = product_.offsets.data();
     const int32_t* const end = offset + product_.offsets.size();
@@ -66,6 +64,11 @@ class Panel {
     }
     while (++offset != end);
 
+    if (const auto [earlier, stride] = product_.earlier; !along_depth && earlier != nullptr)
+      unrolled<rows * vectors>([&](int i) QFUSE_INLINE {
+        F32& sum = sums[i / vectors][i % vectors];
+        sum = hn::Add(sum, hn::LoadU(f32, earlier + (row + i / vectors) * stride + i % vectors * lanes));
+      });
     const FloatSink& sink = product_.sink;
     if constexpr (along_depth)
       unrolled<rows * vectors>([&](int i) QFUSE_INLINE {

@@ -20,8 +20,10 @@ struct FloatProduct {
   std::span<const int32_t> offsets{};
   /// A row of whole vectors for each offset.
   Rows<const float> weights{};
-  /// What the sums start from, in whole vectors: a bias, whose stride is 0, or the sums of earlier offsets.
-  Rows<const float> start{zero_sums.data(), 0};
+  /// What the sums start from, in whole vectors.
+  const float* start = zero_sums.data();
+  /// The sums of earlier offsets, if any, which are added at the end.
+  Rows<const float> earlier{};
   FloatSink sink{};
   /// The weights that come next, which are fetched meanwhile.
   const float* ahead = nullptr;

@@ -60,6 +60,14 @@ def test_a_first_layer_reads_channels_first_images_in_place(image):
     assert reorders(check(g.model(g.GlobalAveragePool(y)), g.feeds())) == 0
 
 
+def test_a_long_sum_rounds_alike_in_any_batch():
+    g = Builder()
+    model = qfuse.load(g.model(g.linear(g.input(["n", 2000]), 2000, 50)))
+    ((key, rows),) = g.feeds(n=30).items()
+    (together,), (alone,) = model.run({key: rows}).values(), model.run({key: rows[:1]}).values()
+    np.testing.assert_array_equal(alone, together[:1])
+
+
 def test_a_float_layer_writes_over_its_addend():
     g = Builder()
     x = g.conv(g.input([1, 3, 9, 9]), 3, 20)

@@ -125,7 +125,9 @@ TEST_P(FloatLayers, MatchOnAnyWindow) {
 
 TEST_P(FloatLayers, MatchHoweverTheyAreSplit) {
   check({direct, padded_square(2, 47, 53, 3, 1), 3, 20});
-  check({direct, {.batch = 26}, 530, 530});  // In parts of the depth.
+  check({direct, {.batch = 7}, 1030, 530});  // In parts of the depth, as are the next two.
+  check({direct, padded_square(1, 5, 4, 3, 1), 120, 5});
+  check({few_pixels, {}, 1600, 70});
   check({direct, padded_square(1, 11, 10, 3, 2), 70, 90});
   check({few_pixels, {}, 300, 270});
   check({narrow, padded_square(1, 60, 70, 1, 1), 32, 4});
