@@ -19,6 +19,8 @@ constexpr int64_t macs_per_thread = 50'000;
 constexpr int64_t small_block = FloatGemm::row_grain;
 constexpr int64_t max_block = 56;
 constexpr int64_t many_weights = 384 << 10;
+/// The squares of a tile's sums stay below this, unless it has an outlier such as a mask, an infinity or a NaN.
+constexpr float tame_squares = 1e12F;
 
 HWY_INLINE F32 plus(F32 x, float factor, F32 y) { return hn::MulAdd(hn::Set(f32, factor), y, x); }
 
@@ -92,7 +94,11 @@ class FloatWinograd final : public FloatLayer {
         panels_(gemm_.panels_of(outputs_)),
         bias_(heap.take<float>(round_up(outputs_, lanes))),
         weights_(heap.take<float>(std::ssize(bias_) * points * inputs_)),
+        taps_(heap.take<float>(std::ssize(bias_) * 9 * inputs_)),
         offsets_(inputs_) {
+    for (int64_t tap = 0; tap < 9; ++tap)
+      for (int64_t input = 0; input < inputs_; ++input)
+        tap_offsets_.push_back(static_cast<int32_t>(((tap / 3 * span + tap % 3) * inputs_ + input) * 4));
     for (int32_t channel = 0; int32_t& offset : offsets_) offset = 4 * channel++;
     for (int64_t channel = 0; channel < outputs_; ++channel) bias_[channel] = weights.bias(channel);
     for (const Range panel : panels_)
@@ -127,6 +133,9 @@ class FloatWinograd final : public FloatLayer {
   /// [point][input][channel]
   float* weights_of(Range panel) const { return &weights_[panel.begin * points * inputs_]; }
 
+  /// [tap][input][channel]
+  float* taps_of(Range panel) const { return &taps_[panel.begin * 9 * inputs_]; }
+
   void pack(const FloatWeights& weights, Range panel, int64_t first, int64_t input) {
     HWY_ALIGN float taps[9][lanes]{};
     for (int64_t output = first; output < std::min(first + lanes, panel.end); ++output)
@@ -136,6 +145,8 @@ class FloatWinograd final : public FloatLayer {
       return plus(plus(hn::Mul(hn::Set(f32, factors[0]), tap(0)), factors[1], tap(1)), factors[2], tap(2));
     };
     const int64_t width = round_up(panel.size(), lanes);
+    for (int tap = 0; tap < 9; ++tap)
+      std::copy_n(taps[tap], lanes, taps_of(panel) + (tap * inputs_ + input) * width + first - panel.begin);
     float* to = weights_of(panel) + input * width + first - panel.begin;
     for (int y = 0; y < span; ++y) {
       F32 row[3];
@@ -155,7 +166,7 @@ class FloatWinograd final : public FloatLayer {
     const int64_t widest = 4 * lanes;
     const int64_t input_stride = point_stride(count * depth);
     const int64_t most_sums = points * point_stride(count * widest);
-    auto* inputs = reinterpret_cast<float*>(thread_scratch((points * input_stride + most_sums) * 4));
+    auto* inputs = reinterpret_cast<float*>(thread_scratch((points * (input_stride + inputs_) + most_sums) * 4));
     float* sums = inputs + points * input_stride;
 
     const int64_t across = ceil_div(geometry.x.output, side);
@@ -181,7 +192,55 @@ class FloatWinograd final : public FloatLayer {
         gemm_.multiply(product);
       }
       for (int64_t index = 0; index < count; ++index)
-        transform_output(geometry, buffers, corners[index], {sums + index * width, sum_stride}, panel);
+        if (const Rows<const float> own{sums + index * width, sum_stride}; HWY_LIKELY(is_tame(own, width)))
+          transform_output(geometry, buffers, corners[index], own, panel);
+        else
+          convolve_directly(geometry, buffers, corners[index], panel, sums + most_sums);
+    }
+  }
+
+  /// Each input reaches some of the first three points and the last one, along both axes.
+  static HWY_INLINE bool is_tame(Rows<const float> sums, int64_t width) {
+    constexpr int tested[] = {0, 1, 2, span - 1};
+    F32 squares[4];
+    std::fill_n(squares, 4, hn::Zero(f32));
+    for (int64_t channel = 0; channel < width; channel += lanes)
+      unrolled<16>([&](int i) QFUSE_INLINE {
+        const F32 sum = hn::Load(f32, sums.data + (tested[i / 4] * span + tested[i % 4]) * sums.stride + channel);
+        squares[i % 4] = hn::MulAdd(sum, sum, squares[i % 4]);
+      });
+    const F32 total = hn::Add(hn::Add(squares[0], squares[1]), hn::Add(squares[2], squares[3]));
+    return hn::AllTrue(f32, hn::Lt(total, hn::Set(f32, tame_squares)));
+  }
+
+  /// The transforms would spread an outlier over the whole tile. `patch` has room for the tile's inputs.
+  HWY_NOINLINE void convolve_directly(const Geometry& geometry, const Buffers& buffers, Corner corner, Range panel,
+                                      float* patch) const {
+    const auto& [batch, y, x, z] = geometry;
+    const auto* input = reinterpret_cast<const float*>(buffers.input.data);
+    const uint8_t* windows[points];
+    for (int point = 0; point < points; ++point) {
+      const int64_t row = y.source(corner.row, point / span);
+      const int64_t column = x.source(corner.column, point % span);
+      float* to = patch + point * inputs_;
+      windows[point] = reinterpret_cast<const uint8_t*>(to);
+      if (Range{0, y.input}.contains(row) && Range{0, x.input}.contains(column))
+        std::copy_n(input + ((corner.image * y.input + row) * x.input + column) * buffers.input.stride, inputs_, to);
+      else
+        std::fill_n(to, inputs_, 0.0F);
+    }
+    HWY_ALIGN float buffer[side * 4 * lanes];
+    const Rows<float> sums{buffer, 4 * lanes};
+    const int64_t columns = std::min<int64_t>(side, x.output - corner.column);
+    for (int64_t row = 0; row < std::min<int64_t>(side, y.output - corner.row); ++row) {
+      const int64_t pixel = (corner.image * y.output + corner.row + row) * x.output + corner.column;
+      gemm_.multiply({.rows = windows + row * span,
+                      .row_count = columns,
+                      .offsets = tap_offsets_,
+                      .weights = {taps_of(panel), round_up(panel.size(), lanes)},
+                      .start = &bias_[panel.begin],
+                      .sink = epilogue_.sink(buffers, pixel, panel, sums)});
+      if (epilogue_.needs_buffer()) epilogue_.finish(buffers, {pixel, pixel + columns}, panel, sums);
     }
   }
 
@@ -272,7 +331,9 @@ class FloatWinograd final : public FloatLayer {
   std::vector<Range> panels_;
   std::span<float> bias_;
   std::span<float> weights_;
+  std::span<float> taps_;
   std::vector<int32_t> offsets_;
+  std::vector<int32_t> tap_offsets_;
 };
 
 std::unique_ptr<FloatLayer> make_float_winograd(const FloatWeights& weights, int side, Isa isa, PageHeap& heap) {

@@ -42,14 +42,28 @@ def test_results_depend_on_neither_the_threads_nor_the_batch(name):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_without_winograd_a_nan_reaches_its_windows_alone_and_survives_a_relu(name):
+def test_a_nan_reaches_its_windows_alone_and_survives_a_relu(name):
     g, y = layer(name)
     model, feeds = g.model(g.Relu(y)), g.feeds(n=1)
     next(iter(feeds.values()))[0, 3, 4, 4] = np.nan
-    (actual,) = qfuse.load(model, disable=["winograd"]).run(feeds).values()
+    (actual,) = qfuse.load(model).run(feeds).values()
     (sums,) = run_onnxruntime(g.model(y), feeds).values()
     assert 0 < np.isnan(sums).sum() < sums.size
     np.testing.assert_allclose(actual, np.maximum(sums, 0), atol=1e-4)
+
+
+@pytest.mark.parametrize("outlier", [np.inf, -1e30, -1e9])
+@pytest.mark.parametrize("activation", ["Identity", "Abs"])
+@pytest.mark.parametrize("name", ["winograd2", "winograd4"])
+def test_an_outlier_anywhere_in_a_tile_spoils_only_its_windows(name, activation, outlier):
+    g, y = layer(name)
+    model, feeds = g.model(g.node(activation, y)), g.feeds(n=17)
+    (images,) = feeds.values()
+    for index in range(16):
+        images[index, 5, 2 + index // 4, 2 + index % 4] = outlier
+    images[16, 0, 0, 0] = images[16, -1, -1, -1] = outlier
+    (actual,), (expected,) = qfuse.load(model).run(feeds).values(), run_onnxruntime(model, feeds).values()
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize("image", [[40], [13, 11]], ids=str)
