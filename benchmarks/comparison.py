@@ -56,8 +56,6 @@ class Comparison:
 def signal_to_noise(outputs: dict[Setup, Floats], reference: Setup) -> dict[Setup, float]:
     if (expected := outputs.pop(reference, None)) is None:
         return {}
+    signal = expected.var() or np.square(expected).mean()  # A lone score has no variance.
     with np.errstate(divide="ignore"):
-        return {
-            setup: 10 * np.log10(expected.var() / np.square(output - expected).mean())
-            for setup, output in outputs.items()
-        }
+        return {setup: 10 * np.log10(signal / np.square(output - expected).mean()) for setup, output in outputs.items()}
