@@ -105,7 +105,9 @@ Walk Walk::over(std::array<Layout, 4> layouts) {
 Kernel plan_pointwise(const Pointwise& given, const Walk& walk, Isa isa, int thread_limit) {
   const std::optional<Pointwise> folded = in_levels(given);
   const Pointwise& pointwise = folded ? *folded : given;
-  const bool one_pass = folded && walk.columns.strides[Walk::input] == 1 && walk.columns.strides[Walk::channel] == 1;
+  const bool columns_are_channels =
+      walk.columns.strides[Walk::channel] == 1 && walk.columns.size == std::ssize(given.epilogue.scale);
+  const bool one_pass = folded && columns_are_channels && walk.columns.strides[Walk::input] == 1;
   const FinishBlock finish = one_pass ? QFUSE_FOR_ISA(isa, scale_levels) : finish_block_for(isa);
   const Epilogue& epilogue = pointwise.epilogue;
   const int64_t rows = walk.matrices.size() * walk.rows.size;

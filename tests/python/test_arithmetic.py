@@ -109,3 +109,11 @@ def test_operands_in_other_orders_and_with_gaps():
     )
     steps = check(g.model(*outputs), g.feeds(), compare=assert_same)
     assert not any(step.kernel == "plain" for step in steps)
+
+
+@pytest.mark.parametrize("constant", [(3, 1, 1, 1), (7, 1), (5,)])
+def test_constants_along_any_axis_of_one_strided_channel(constant):
+    g = QdqBuilder()
+    layer = g.rounded(g.int8_conv(g.rounded(g.input([3, 4, 7, 5])), 4, 2))
+    shifted = g.Add(g.Slice(layer, [1], [2], [1]), g.fractions(*constant, scale=1))
+    check(g.model(g.int8_conv(g.rounded(shifted, 1 / 16), 1, 3)), g.feeds(), compare=assert_same)
