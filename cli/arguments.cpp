@@ -22,14 +22,14 @@ CLI::Option* add_repeatable(CLI::App& command, const std::string& name, Target& 
 CLI::Validator positive(double most = std::numeric_limits<double>::max()) {
   return {[most](const std::string& text) {
             const double number = to_number<double>(text).value_or(0);
-            return number > 0 && number <= most ? "" : std::format("'{}' is not a positive number", text);
+            return number > 0 && number <= most ? "" : formatted("'{}' is not a positive number", text);
           },
           ""};
 }
 
 std::string list_fusions() {
   std::string text = "Fusions, for --disable:";
-  for (const FusionInfo& fusion : fusions()) text += std::format("\n  {:<28}{}", fusion.name, fusion.summary);
+  for (const FusionInfo& fusion : fusions()) text += formatted("\n  {:<28}{}", fusion.name, fusion.summary);
   return text;
 }
 
@@ -54,13 +54,13 @@ void add_shape_option(CLI::App& command, NamedShapes& shapes) {
 template <class Value, size_t Count>
 void add_choice(CLI::App& command, const Choices<Value, Count>& choices, Value& target, const std::string& help) {
   const auto store = [&choices, &target](const std::string& name) { target = choices.named(name); };
-  command.add_option_function<std::string>(std::format("--{}", choices.option), store, help)
+  command.add_option_function<std::string>(formatted("--{}", choices.option), store, help)
       ->type_name(choices.names("|"));
 }
 
 std::string refuse_file_name(const std::string& name) {
   const bool is_file = name.ends_with(".onnx") || name.ends_with(".npz") || name.ends_with(".npy");
-  return is_file ? std::format("it names a value to end the model at; to write a file, use -o {}", name) : "";
+  return is_file ? formatted("it names a value to end the model at; to write a file, use -o {}", name) : "";
 }
 
 CLI::App& add_command(CLI::App& app, Arguments& arguments, Command which, const std::string& name,
@@ -138,7 +138,7 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
              "How activations' ranges are found; mse by default. With none, each run finds its own");
   command
       .add_option("--percentile", arguments.quantize.percentile,
-                  std::format("The percentage that --calibration percentile keeps; {} by default", Recipe{}.percentile))
+                  formatted("The percentage that --calibration percentile keeps; {} by default", Recipe{}.percentile))
       ->check(positive())
       ->type_name("P");
   command.add_option("--ranges", arguments.ranges, R"(Ranges to use instead of calibrated ones: {"name": [min, max]})")
@@ -214,7 +214,7 @@ void check_quantize(const CLI::App& command, const Arguments& arguments) {
 
 ExitStatus refuse(const CLI::App& app, std::string_view message) {
   const std::vector<CLI::App*> chosen = app.get_subcommands();
-  print_error(std::format("{} (see `qfuse {}--help`)", message, chosen.empty() ? "" : chosen[0]->get_name() + " "));
+  print_error(formatted("{} (see `qfuse {}--help`)", message, chosen.empty() ? "" : chosen[0]->get_name() + " "));
   return wrong_call;
 }
 

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <format>
 
 #include "api/printable.hpp"
+#include "base/text.hpp"
 
 namespace qfuse::cli {
 namespace {
@@ -24,8 +24,8 @@ size_t terminal_width() {
 std::string bar(int64_t done, int64_t total, double seconds) {
   constexpr int64_t width = 30;
   const int64_t filled = std::clamp<int64_t>(width * done / total, 0, width);
-  std::string text = std::format("[{:<{}}] {}/{}", std::string(filled, '='), width, done, total);
-  if (seconds > 1 && done > 0) text += std::format(", {:.0f} s left", seconds * (total - done) / done);
+  std::string text = formatted("[{:<{}}] {}/{}", std::string(filled, '='), width, done, total);
+  if (seconds > 1 && done > 0) text += formatted(", {:.0f} s left", seconds * (total - done) / done);
   return text;
 }
 
@@ -55,9 +55,9 @@ void ProgressBar::update(std::string_view stage, int64_t done, std::optional<int
   if (on_terminal_) {
     const std::string state = total > 0 ? bar(done, *total, in_stage_.seconds()) : std::to_string(done);
     // A line that wraps could not be redrawn.
-    std::fprintf(stderr, "%s%s", clear_line, std::format("{} {}", name, state).substr(0, terminal_width() - 1).c_str());
+    std::fprintf(stderr, "%s%s", clear_line, formatted("{} {}", name, state).substr(0, terminal_width() - 1).c_str());
   } else {
-    std::fputs(std::format("{}: {}{}\n", name, done, total ? std::format("/{}", *total) : "").c_str(), stderr);
+    std::fputs(formatted("{}: {}{}\n", name, done, total ? formatted("/{}", *total) : "").c_str(), stderr);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include "base/text.hpp"
 
 namespace qfuse::cli {
 
@@ -15,7 +16,7 @@ void print_line(std::string_view line = {});
 
 template <class... Args>
 void print(std::format_string<const Args&...> format, const Args&... args) {
-  print_line(std::format(format, args...));
+  print_line(formatted(format, args...));
 }
 
 void print_error(std::string_view message);

@@ -7,19 +7,19 @@
 namespace qfuse::cli {
 namespace {
 
-std::string percent(double share) { return std::format("{:.1f}%", 100 * share); }
-std::string decibels(double snr) { return snr == INFINITY ? "exact" : std::format("{:.1f} dB", snr); }
-std::string milliseconds(double ms) { return std::format("{:.{}f} ms", ms, ms < 1 ? 3 : ms < 100 ? 2 : 0); }
+std::string percent(double share) { return formatted("{:.1f}%", 100 * share); }
+std::string decibels(double snr) { return snr == INFINITY ? "exact" : formatted("{:.1f} dB", snr); }
+std::string milliseconds(double ms) { return formatted("{:.{}f} ms", ms, ms < 1 ? 3 : ms < 100 ? 2 : 0); }
 
 std::string counted(int64_t count, std::string_view noun) {
-  return std::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+  return formatted("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 /// "11.7 M" with a suffix of "", "11.7 MB" with "B".
 std::string with_prefix(int64_t amount, std::string_view suffix) {
   for (const auto& [unit, prefix] : {std::pair{1e9, "G"}, {1e6, "M"}, {1e3, "k"}})
-    if (amount >= unit) return std::format("{:.1f} {}{}", amount / unit, prefix, suffix);
-  return std::format("{} {}", amount, suffix);
+    if (amount >= unit) return formatted("{:.1f} {}{}", amount / unit, prefix, suffix);
+  return formatted("{} {}", amount, suffix);
 }
 
 void print_section(std::string_view title, const Table& table) {
@@ -41,16 +41,16 @@ Table port_table(std::span<const Port> ports) {
 
 std::string node_summary(const StepInfo& step) {
   if (step.nodes.size() <= 1) return join(step.nodes);
-  return std::format("{} and {} more", step.nodes[0], step.nodes.size() - 1);
+  return formatted("{} and {} more", step.nodes[0], step.nodes.size() - 1);
 }
 
 std::string describe(const OutputError& error) {
-  std::string text = std::format("signal to noise {}", decibels(error.snr_db));
-  if (std::isfinite(error.snr_limit_db)) text += std::format(" (at least {:.0f})", error.snr_limit_db);
-  if (error.score_shift) text += std::format(", score shift {:.3f}", *error.score_shift);
+  std::string text = formatted("signal to noise {}", decibels(error.snr_db));
+  if (std::isfinite(error.snr_limit_db)) text += formatted(" (at least {:.0f})", error.snr_limit_db);
+  if (error.score_shift) text += formatted(", score shift {:.3f}", *error.score_shift);
   if (error.score_shift && std::isfinite(error.score_shift_limit))
-    text += std::format(" (at most {:.3f})", error.score_shift_limit);
-  if (error.top1_agreement) text += std::format(", same top class {}", percent(*error.top1_agreement));
+    text += formatted(" (at most {:.3f})", error.score_shift_limit);
+  if (error.top1_agreement) text += formatted(", same top class {}", percent(*error.top1_agreement));
   return text;
 }
 
@@ -60,8 +60,8 @@ void print_profile(std::span<const TimedStep> steps) {
   Table table("rrrlllll");
   table.add({"ms", "share", "GMAC/s", "op", "type", "kernel", "output", "nodes"});
   for (const TimedStep& step : steps)
-    table.add({std::format("{:.3f}", step.ms), percent(step.ms / total),
-               step.macs > 0 ? std::format("{:.0f}", step.macs / step.ms / 1e6) : "", step.op, step.dtype, step.kernel,
+    table.add({formatted("{:.3f}", step.ms), percent(step.ms / total),
+               step.macs > 0 ? formatted("{:.0f}", step.macs / step.ms / 1e6) : "", step.op, step.dtype, step.kernel,
                step.output, node_summary(step)});
   print_section("Steps", table);
 }
@@ -110,18 +110,18 @@ void print_text(const Arguments& arguments, const QuantizeReport& report) {
         report.calibration_samples > 0 ? "calibrated on " + counted(report.calibration_samples, "sample")
                                        : "without calibration");
   Table summary("ll");
-  summary.add({"INT8", std::format("{} of the multiply-adds, in {}", percent(report.int8_share),
+  summary.add({"INT8", formatted("{} of the multiply-adds, in {}", percent(report.int8_share),
                                    counted(report.int8_layers, "layer"))});
   summary.add({"Size", with_prefix(report.float_bytes, "B") + " -> " + with_prefix(report.int8_bytes, "B")});
   if (const std::optional<double> speedup = report.speedup())
-    summary.add({"Time", std::format("{} -> {}, a speed-up of {:.2f}x", milliseconds(report.float_ms.value_or(0)),
+    summary.add({"Time", formatted("{} -> {}, a speed-up of {:.2f}x", milliseconds(report.float_ms.value_or(0)),
                                      milliseconds(report.int8_ms.value_or(0)), *speedup)});
   summary.print();
 
   Table errors("ll");
   for (const OutputError& error : report.outputs) errors.add({error.name, describe(error)});
   if (report.checked_samples > 0)
-    print_section(std::format("Error against float, on {}",
+    print_section(formatted("Error against float, on {}",
                               counted(report.checked_samples,
                                       arguments.validation.empty() ? "held-back sample" : "validation sample")),
                   errors);
@@ -146,7 +146,7 @@ void print_text(const Arguments& arguments, const RunResult& result) {
     for (const OutputSummary& output : result.outputs)
       table.add({output.name, to_string(Type{output.dtype, to_dims(output.shape)}),
                  output.min <= output.max
-                     ? std::format("from {:.4g} to {:.4g}, mean {:.4g}", output.min, output.max, output.mean)
+                     ? formatted("from {:.4g} to {:.4g}, mean {:.4g}", output.min, output.max, output.mean)
                      : ""});
     table.print();
   }
@@ -158,13 +158,13 @@ void print_text(const Arguments& arguments, const Benchmark& benchmark) {
   print("{}, {} on {} ({})", arguments.model.string(), counted(benchmark.runs, "run"),
         counted(benchmark.threads, "thread"), benchmark.isa);
   Table table("ll");
-  for (const Port& input : benchmark.inputs) table.add({"Input", std::format("{} {}", input.name, input.type)});
-  table.add({"Latency", std::format("median {}, p90 {}, p99 {}, best {}", milliseconds(latency.p50),
+  for (const Port& input : benchmark.inputs) table.add({"Input", formatted("{} {}", input.name, input.type)});
+  table.add({"Latency", formatted("median {}, p90 {}, p99 {}, best {}", milliseconds(latency.p50),
                                     milliseconds(latency.p90), milliseconds(latency.p99), milliseconds(latency.min))});
-  table.add({"Throughput", std::format("{:.1f} samples/s", benchmark.samples_per_second)});
-  table.add({"Compute", std::format("{:.0f} GMAC/s, {} of this machine's INT8 peak of {:.0f}", benchmark.gmacs,
+  table.add({"Throughput", formatted("{:.1f} samples/s", benchmark.samples_per_second)});
+  table.add({"Compute", formatted("{:.0f} GMAC/s, {} of this machine's INT8 peak of {:.0f}", benchmark.gmacs,
                                     percent(benchmark.share_of_peak()), benchmark.peak_gmacs)});
-  table.add({"Load", std::format("{}, and {} for the first run", milliseconds(benchmark.load_ms),
+  table.add({"Load", formatted("{}, and {} for the first run", milliseconds(benchmark.load_ms),
                                  milliseconds(benchmark.first_run_ms))});
   table.add({"Memory", with_prefix(benchmark.peak_memory_bytes, "B") + " at the peak"});
   table.print();
@@ -176,15 +176,15 @@ void print_text(const Arguments& arguments, const Evaluation& evaluation) {
   Table accuracy("lll");
   for (size_t i = 0; i < evaluation.accuracy.size(); ++i)
     accuracy.add({(i == 0 ? arguments.model : arguments.other_model).string(),
-                  std::format("top-1 {:.2f}%", 100 * evaluation.accuracy[i].top1),
-                  std::format("top-5 {:.2f}%", 100 * evaluation.accuracy[i].top5)});
+                  formatted("top-1 {:.2f}%", 100 * evaluation.accuracy[i].top1),
+                  formatted("top-5 {:.2f}%", 100 * evaluation.accuracy[i].top5)});
   accuracy.print();
   if (const std::optional<Comparison>& comparison = evaluation.comparison) {
     Table outputs("ll");
     for (const OutputDifference& output : comparison->outputs)
-      outputs.add({output.name, std::format("signal to noise {}, largest difference {:.3g}", decibels(output.snr_db),
+      outputs.add({output.name, formatted("signal to noise {}, largest difference {:.3g}", decibels(output.snr_db),
                                             output.max_difference)});
-    print_section(std::format("{} against {}", arguments.other_model.string(), arguments.model.string()), outputs);
+    print_section(formatted("{} against {}", arguments.other_model.string(), arguments.model.string()), outputs);
     if (comparison->top1_agreement)
       print("  Same top class on {} of the samples", percent(*comparison->top1_agreement));
     print_layers(*comparison);

@@ -18,7 +18,7 @@ std::string escaped(std::string_view text) {
 }
 
 std::string label(std::string_view title, std::string_view detail) {
-  return std::format("label=\"{}\\n{}\"", escaped(title), escaped(detail));
+  return formatted("label=\"{}\\n{}\"", escaped(title), escaped(detail));
 }
 
 }  // namespace
@@ -29,25 +29,25 @@ std::string to_dot(const Graph& graph, std::span<const StepInfo> steps) {
   std::vector<std::string> sources(graph.value_count());
   const auto add_edge = [&](const Value* value, std::string_view target) {
     if (!value || sources[value->id].empty()) return;
-    dot += std::format("  {} -> {} [label=\"{}\"];\n", sources[value->id], target, escaped(to_string(value->type)));
+    dot += formatted("  {} -> {} [label=\"{}\"];\n", sources[value->id], target, escaped(to_string(value->type)));
   };
 
   for (const Value* input : graph.inputs()) {
-    sources[input->id] = std::format("input{}", input->id);
-    dot += std::format("  {} [shape=ellipse, {}];\n", sources[input->id], label("input", input->name));
+    sources[input->id] = formatted("input{}", input->id);
+    dot += formatted("  {} [shape=ellipse, {}];\n", sources[input->id], label("input", input->name));
   }
   std::map<std::string_view, std::string> unboxed;
   int64_t count = 0;
   for (const Node& node : graph.nodes()) {
-    const std::string id = std::format("node{}", count++);
-    dot += std::format("  {} [{}];\n", id, label(node.op.name(), node.name));
+    const std::string id = formatted("node{}", count++);
+    dot += formatted("  {} [{}];\n", id, label(node.op.name(), node.name));
     for (const Value* input : node.inputs) add_edge(input, id);
     for (const Value* output : node.outputs) sources[output->id] = id;
     unboxed[node.name] += " " + id + ";";
   }
   for (const Graph::Output& output : graph.outputs()) {
-    const std::string id = std::format("output{}", count++);
-    dot += std::format("  {} [shape=ellipse, {}];\n", id, label("output", output.name));
+    const std::string id = formatted("output{}", count++);
+    dot += formatted("  {} [shape=ellipse, {}];\n", id, label("output", output.name));
     add_edge(output.value, id);
   }
   for (const StepInfo& step : steps) {
@@ -55,7 +55,7 @@ std::string to_dot(const Graph& graph, std::span<const StepInfo> steps) {
     for (const std::string& name : step.nodes)
       if (const auto entry = unboxed.extract(name)) members += entry.mapped();
     if (!members.empty())
-      dot += std::format("  subgraph cluster{} {{ {};{} }}\n", count++, label(step.op + ", " + step.dtype, step.kernel),
+      dot += formatted("  subgraph cluster{} {{ {};{} }}\n", count++, label(step.op + ", " + step.dtype, step.kernel),
                          members);
   }
   return dot + "}\n";

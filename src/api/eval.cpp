@@ -97,7 +97,7 @@ Evaluation score_and_compare(std::span<const Model> models, const DataSet& data,
       for (size_t i = 0; i < scorers.size(); ++i) scorers[i].add(models[i].outputs().at(0), outputs[i][0], *batch);
     } catch (const Error& error) {
       if (needs_labels) throw;
-      result.notes.push_back(std::format("The {} are not taken as classes: {}.",
+      result.notes.push_back(formatted("The {} are not taken as classes: {}.",
                                          from_records ? "records' labels" : "subfolders", error.what()));
       scorers.clear();
     }

@@ -1,8 +1,8 @@
 #include "api/printable.hpp"
 
 #include <utf8_range.h>
+#include "base/text.hpp"
 
-#include <format>
 
 namespace qfuse {
 
@@ -14,9 +14,9 @@ std::string printable(std::string_view text) {
     const auto byte = static_cast<unsigned char>(text[i]);
     // The controls from U+0080 to U+009F take two bytes. Without the first, the second is invalid.
     if (i < valid_until && byte == 0xC2 && static_cast<unsigned char>(text[i + 1]) < 0xA0) {
-      result += std::format("\\xc2\\x{:02x}", static_cast<unsigned char>(text[++i]));
+      result += formatted("\\xc2\\x{:02x}", static_cast<unsigned char>(text[++i]));
     } else if (i >= valid_until || byte < 0x20 || byte == 0x7F) {
-      result += std::format("\\x{:02x}", byte);
+      result += formatted("\\x{:02x}", byte);
     } else {
       result += text[i];
     }

@@ -56,7 +56,7 @@ class OutputCollector {
     std::vector<Tensor> rows = parts_;
     for (Tensor& part : rows) part = part.reshaped(as_rows(part.shape()));
     return {summary_.name,
-            in_context([&] { return std::format("the output '{}'", summary_.name); }, [&] { return join_rows(rows); })};
+            in_context([&] { return formatted("the output '{}'", summary_.name); }, [&] { return join_rows(rows); })};
   }
 
  private:

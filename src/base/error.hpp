@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/text.hpp"
+
 namespace qfuse {
 
 /// Every refusal. The message names the file, node or input, and the cause.

@@ -74,7 +74,7 @@ class Draft {
  public:
   explicit Draft(const Destination& destination)
       : destination_(destination),
-        path_(destination.path.parent_path() / std::format(".qfuse-{:08x}.tmp", std::random_device()())),
+        path_(destination.path.parent_path() / formatted(".qfuse-{:08x}.tmp", std::random_device()())),
         file_(path_, O_WRONLY | O_CREAT | O_EXCL) {}
   ~Draft() { unlink(path_.c_str()); }
 

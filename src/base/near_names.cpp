@@ -41,8 +41,8 @@ std::string suggest_near(std::string_view name, std::span<const std::string> kno
     if (edits <= name.size() / 3) nearest.emplace(edits, other.size(), other);
     if (nearest.size() > most_shown) nearest.erase(std::prev(nearest.end()));
   }
-  const auto quote = [](const auto& entry) { return std::format("'{}'", std::get<std::string_view>(entry)); };
-  return nearest.empty() ? "" : std::format("; did you mean {}?", join(nearest, ", ", quote));
+  const auto quote = [](const auto& entry) { return formatted("'{}'", std::get<std::string_view>(entry)); };
+  return nearest.empty() ? "" : formatted("; did you mean {}?", join(nearest, ", ", quote));
 }
 
 }  // namespace qfuse

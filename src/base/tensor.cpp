@@ -54,6 +54,6 @@ Tensor Tensor::clone() const {
   return copy;
 }
 
-std::string to_string(const Tensor& tensor) { return std::format("{}{}", tensor.dtype(), bracketed(tensor.shape())); }
+std::string to_string(const Tensor& tensor) { return formatted("{}{}", tensor.dtype(), bracketed(tensor.shape())); }
 
 }  // namespace qfuse

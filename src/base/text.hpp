@@ -11,12 +11,20 @@ namespace qfuse {
 template <class T>
 concept Printable = !std::is_arithmetic_v<T> && requires(const T& value) { to_string(value); };
 
+std::string format_text(std::string_view format, std::format_args args);
+
+/// std::format, compiled once. The standard one costs each file that calls it more than a second.
+template <class... Args>
+std::string formatted(std::format_string<const Args&...> format, const Args&... args) {
+  return format_text(format.get(), std::make_format_args(args...));
+}
+
 template <class Range, class Projection = std::identity>
 std::string join(const Range& items, std::string_view separator = ", ", Projection projection = {}) {
   std::string text;
   std::string_view next;
   for (const auto& item : items) {
-    text += std::format("{}{}", next, std::invoke(projection, item));
+    text += formatted("{}{}", next, std::invoke(projection, item));
     next = separator;
   }
   return text;

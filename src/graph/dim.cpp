@@ -230,7 +230,7 @@ std::string to_string(const Dim& dim) {
   std::string text = join(dim.terms_, "+", [&](const Dim::Term& term) {
     return (term.coefficient == 1 ? "" : std::to_string(term.coefficient) + "*") + join(term.factors, "*", atom_text);
   });
-  return dim.constant_ == 0 ? text : std::format("{}{:+}", text, dim.constant_);
+  return dim.constant_ == 0 ? text : formatted("{}{:+}", text, dim.constant_);
 }
 
 bool all_constant(const Dims& dims) { return std::ranges::all_of(dims, &Dim::is_constant); }

@@ -5,7 +5,7 @@
 
 namespace qfuse {
 
-std::string to_string(const Node& node) { return std::format("node '{}' ({})", node.name, node.op.name()); }
+std::string to_string(const Node& node) { return formatted("node '{}' ({})", node.name, node.op.name()); }
 
 Graph Graph::clone() const {
   Graph copy;
@@ -138,9 +138,9 @@ void Graph::verify() const {
 std::string to_string(const Graph& graph) {
   const auto reference = [](const Value* value) -> std::string {
     if (!value) return "_";
-    return value->constant ? to_string(value->constant) : std::format("%{}", value->id);
+    return value->constant ? to_string(value->constant) : formatted("%{}", value->id);
   };
-  const auto definition = [](const Value* value) { return std::format("%{}: {}", value->id, value->type); };
+  const auto definition = [](const Value* value) { return formatted("%{}: {}", value->id, value->type); };
   const auto attribute_text = [](const Attribute& attribute) {
     const auto text = []<class T>(const T& value) -> std::string {
       if constexpr (std::is_same_v<T, Subgraph>)
@@ -148,13 +148,13 @@ std::string to_string(const Graph& graph) {
       else if constexpr (std::ranges::range<T> && !std::is_same_v<T, std::string>)
         return bracketed(value);
       else
-        return std::format("{}", value);
+        return formatted("{}", value);
     };
     return " " + attribute.name + "=" + std::visit(text, attribute.value);
   };
   std::string text = "inputs " + join(graph.inputs(), ", ", definition) + "\n";
   for (const Node& node : graph.nodes())
-    text += std::format("{} = {}({}){}\n", join(node.outputs, ", ", definition), node.op.name(),
+    text += formatted("{} = {}({}){}\n", join(node.outputs, ", ", definition), node.op.name(),
                         join(node.inputs, ", ", reference), join(node.op.attributes(), "", attribute_text));
   return text + "outputs " + join(graph.outputs(), ", ", [&](const auto& output) { return reference(output.value); }) +
          "\n";

@@ -28,7 +28,7 @@ class Match {
   /// Leaves the graph alone, and tells the user why. Call it before emitting anything.
   template <class... Args>
   Value* decline(std::format_string<const Args&...> format, const Args&... args) {
-    reason_ = std::format(format, args...);
+    reason_ = formatted(format, args...);
     return nullptr;
   }
 

@@ -61,7 +61,7 @@ Dims Operands::sizes(int64_t index) const {
   if (constant) return to_dims(constant.to_vector<int64_t>());
   const Dim length = product(list.type.shape);
   if (!length.is_constant() || length.value() > longest_size_list)
-    throw NotYetKnown(std::format("input {} must be a short list of fixed length, not {}", index, list.type));
+    throw NotYetKnown(formatted("input {} must be a short list of fixed length, not {}", index, list.type));
   Dims unknowns(length.value());
   std::ranges::generate(unknowns, Dim::unknown);
   return unknowns;
@@ -69,7 +69,7 @@ Dims Operands::sizes(int64_t index) const {
 
 std::vector<int64_t> Operands::integers(int64_t index) const {
   const Dims list = sizes(index);
-  if (!all_constant(list)) throw NotYetKnown(std::format("input {} must be a constant", index));
+  if (!all_constant(list)) throw NotYetKnown(formatted("input {} must be a constant", index));
   return to_shape(list);
 }
 

@@ -54,7 +54,7 @@ class Depthwise final : public Int8Layer {
     pack(weights, channel_of_lane, heap);
   }
 
-  std::string kernel_name() const override { return std::format("depthwise:{}", isa_); }
+  std::string kernel_name() const override { return formatted("depthwise:{}", isa_); }
 
   Kernel plan(const Geometry& geometry, int64_t /*input_stride*/, int thread_limit) const override {
     const int64_t macs = geometry.output_pixels() * channels_ * geometry.taps();

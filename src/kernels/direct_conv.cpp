@@ -31,7 +31,7 @@ class DirectConv final : public Int8Layer {
     requantizer_ = Requantizer::fold(epilogue_, weights, channel_of_lane, packed_.start, heap);
   }
 
-  std::string kernel_name() const override { return std::format("{}:{}", taps_ == 1 ? "gemm" : "direct", isa_); }
+  std::string kernel_name() const override { return formatted("{}:{}", taps_ == 1 ? "gemm" : "direct", isa_); }
 
   Kernel plan(const Geometry& geometry, int64_t input_stride, int thread_limit) const override {
     const Windows windows(geometry, inputs_, input_stride, packed_.straddles);

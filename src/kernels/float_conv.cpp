@@ -44,7 +44,7 @@ class FloatConv final : public FloatLayer {
   }
 
   std::string kernel_name() const override {
-    return std::format("{}:{}", narrow_ ? "narrow" : shape_.taps() == 1 ? "gemm" : "direct", isa_);
+    return formatted("{}:{}", narrow_ ? "narrow" : shape_.taps() == 1 ? "gemm" : "direct", isa_);
   }
 
   Kernel plan(const Geometry& geometry, int64_t input_stride, int threads) const override {

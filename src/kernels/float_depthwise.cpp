@@ -156,7 +156,7 @@ class FloatDepthwise final : public FloatLayer {
     }
   }
 
-  std::string kernel_name() const override { return std::format("depthwise:{}", isa_); }
+  std::string kernel_name() const override { return formatted("depthwise:{}", isa_); }
 
   Kernel plan(const Geometry& geometry, int64_t /*input_stride*/, int thread_limit) const override {
     const int64_t macs = geometry.output_pixels() * round_up(channels_, lanes) * geometry.taps();

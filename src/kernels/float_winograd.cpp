@@ -106,7 +106,7 @@ class FloatWinograd final : public FloatLayer {
         for (int64_t input = 0; input < inputs_; ++input) pack(weights, panel, first, input);
   }
 
-  std::string kernel_name() const override { return std::format("winograd{}:{}", side, isa_); }
+  std::string kernel_name() const override { return formatted("winograd{}:{}", side, isa_); }
 
   Kernel plan(const Geometry& geometry, int64_t /*input_stride*/, int thread_limit) const override {
     const int64_t tiles = geometry.batch * ceil_div(geometry.y.output, side) * ceil_div(geometry.x.output, side);

@@ -76,7 +76,7 @@ class Winograd final : public Int8Layer {
     pack(weights, heap);
   }
 
-  std::string kernel_name() const override { return std::format("winograd:{}", isa_); }
+  std::string kernel_name() const override { return formatted("winograd:{}", isa_); }
 
   Kernel plan(const Geometry& geometry, int64_t input_stride, int threads) const override {
     const int64_t tiles = tiles_of(geometry).output_pixels();

@@ -19,7 +19,7 @@ std::string describe_unsupported(int64_t code) {
   if (code == 21 || code == 22) return "int4";
   if (code == 23) return "float4";
   if (code == 25 || code == 26) return "int2";
-  return std::format("number {}", code);
+  return formatted("number {}", code);
 }
 
 }  // namespace

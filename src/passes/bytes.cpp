@@ -121,7 +121,7 @@ std::string obstacle_to_int8(const Node& dequantize, int64_t output_axis, int64_
   if (!dequantizes_constant(dequantize)) return "its weights are not bytes with one scale, or one for each channel";
   if (!scales_run_along(dequantize, output_axis)) return "its weights' scales do not run along the output channels";
   if (depth > (is_symmetric(dequantize) ? Target::max_int8_depth : max_depth_with_zero_points))
-    return std::format("a sum of {} products could overflow 32 bits", depth);
+    return formatted("a sum of {} products could overflow 32 bits", depth);
   return {};
 }
 

@@ -38,7 +38,7 @@ class Specializer {
 
  private:
   Graph& graph() { return result_.graph; }
-  void choose(int64_t number) { result_.choices += std::format("{} ", number); }
+  void choose(int64_t number) { result_.choices += formatted("{} ", number); }
 
   Value* choose(const Tensor& elements) {
     for (const int64_t size : elements.shape()) choose(size);

@@ -25,7 +25,7 @@ std::string key_of(const Value& divided) { return "qfuse.divisors." + divided.na
 }  // namespace
 
 void Divisors::store(Graph& graph, const Value& divided) const {
-  graph.metadata[key_of(divided)] = std::format("{} {}", axis, join(values, " "));
+  graph.metadata[key_of(divided)] = formatted("{} {}", axis, join(values, " "));
 }
 
 std::optional<Divisors> Divisors::load(const Graph& graph, const Value& divided) {

@@ -59,7 +59,7 @@ void Guard::add_probes(const Value* value, const Value* twin, const std::string&
     // An output that isn't float, such as a mask, is as good as the floats that it is made of.
     for (size_t index = 0; index < node->inputs.size(); ++index)
       if (const Value* part = node->inputs[index])
-        add_probes(part, twin_node->inputs[index], std::format("{} < {}", name, part->name), quantized, watched);
+        add_probes(part, twin_node->inputs[index], formatted("{} < {}", name, part->name), quantized, watched);
     return;
   }
   if (value->type.dtype != DType::f32) return;
@@ -159,9 +159,9 @@ std::vector<OutputError> Guard::errors(double tolerance) const {
 
 std::optional<std::string> excess_of(const OutputError& error) {
   if (error.snr_db < error.snr_limit_db)
-    return std::format("'{}' is {:.1f} dB from float, and needs {:.1f}", error.name, error.snr_db, error.snr_limit_db);
+    return formatted("'{}' is {:.1f} dB from float, and needs {:.1f}", error.name, error.snr_db, error.snr_limit_db);
   if (error.score_shift > error.score_shift_limit)
-    return std::format("the scores of '{}' shift by {:.3g}, and may by {:.3g}", error.name, *error.score_shift,
+    return formatted("the scores of '{}' shift by {:.3g}, and may by {:.3g}", error.name, *error.score_shift,
                        error.score_shift_limit);
   return std::nullopt;
 }

@@ -29,7 +29,7 @@ struct Tally {
 
   /// Passes the sample to `user`, reports the progress, and returns whether the sample counts.
   bool feed(auto& user, const Sample& sample) {
-    const bool counts = in_context([&] { return std::format("{} a sample", stage); }, [&] { return user.add(sample); });
+    const bool counts = in_context([&] { return formatted("{} a sample", stage); }, [&] { return user.add(sample); });
     // A stream counts batches, which may turn out to hold several samples.
     if (++seen > total) total.reset();
     if (progress) progress(stage, seen, total);
@@ -42,10 +42,10 @@ std::vector<std::string> notes_on(const Report& report, int64_t samples) {
   std::vector<std::string> notes;
   if (const int64_t left_out = samples - report.calibration_samples - report.checked_samples; left_out > 0)
     notes.push_back(
-        std::format("Left out {} of the {} samples, for NaN or infinities, or for being all zeros in the check.",
+        formatted("Left out {} of the {} samples, for NaN or infinities, or for being all zeros in the check.",
                     left_out, samples));
   if (report.checked_samples < enough_checked_samples)
-    notes.push_back(std::format("The check is weak: it had only {} of the {} samples that it should have.",
+    notes.push_back(formatted("The check is weak: it had only {} of the {} samples that it should have.",
                                 report.checked_samples, enough_checked_samples));
   return notes;
 }
@@ -126,7 +126,7 @@ void require_all_ranges(std::span<const Rounding> roundings, const NamedRanges& 
   for (const Rounding& rounding : roundings)
     if (rounding.range && !given.contains(rounding.range->name))
       fail("there are no calibration samples{}",
-           given.empty() ? "" : std::format(", and no range is given for '{}'", rounding.range->name));
+           given.empty() ? "" : formatted(", and no range is given for '{}'", rounding.range->name));
 }
 
 /// Refuses a result that is past the limits. Returns how many samples it read.
@@ -180,12 +180,12 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
   report.calibration_samples = calibration.sample_count();
   report.notes = notes_on(report, calibrated + checked);
   if (hidden_layers > 0)
-    report.notes.push_back(std::format("Layers stay float where they are {}: {} of them.", why_hidden, hidden_layers));
+    report.notes.push_back(formatted("Layers stay float where they are {}: {} of them.", why_hidden, hidden_layers));
   for (const Rounding& rounding : roundings)
     if (rounding.range) report.ranges[rounding.range->name] = calibration.range_of(rounding.range);
   for (const std::string& name : options.ranges | std::views::keys)
     if (!report.ranges.contains(name))
-      report.notes.push_back(std::format("The range given for '{}' is not used: nothing is rounded to it.", name));
+      report.notes.push_back(formatted("The range given for '{}' is not used: nothing is rounded to it.", name));
   count_multiply_adds(selection.layers, options.threads, result);
   return result;
 }

@@ -12,7 +12,7 @@ bool byte_map(Planner& planner, const Node& node) {
                                                    : planner.placed(node.input(0)).layout.order();
   const int64_t channels = order.empty() ? 1 : shape[order.back()];
   StepInfo info =
-      planner.describe(node, op->label.empty() ? "requantize" : op->label, std::format("table:{}", active_isa()));
+      planner.describe(node, op->label.empty() ? "requantize" : op->label, formatted("table:{}", active_isa()));
   info.dtype = "int8";
   planner.add_kernel(
       std::move(info),

@@ -16,7 +16,7 @@ AxisOrder dense_order(Planner& planner, const Node& node) {
 }
 
 StepInfo describe(const Planner& planner, const Node& node, std::string_view op) {
-  StepInfo info = planner.describe(node, op, std::format("pointwise:{}", active_isa()));
+  StepInfo info = planner.describe(node, op, formatted("pointwise:{}", active_isa()));
   info.dtype = "f32";
   return info;
 }

@@ -48,7 +48,7 @@ bool embedding(Planner& planner, const Node& node) {
       }
     });
   };
-  StepInfo info = planner.describe(node, node.op.name(), std::format("embedding:{}", active_isa()));
+  StepInfo info = planner.describe(node, node.op.name(), formatted("embedding:{}", active_isa()));
   info.dtype = "int8";
   planner.add_step({std::move(info), run}, std::array{indices, output});
   return true;

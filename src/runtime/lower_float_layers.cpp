@@ -86,7 +86,7 @@ std::pair<Layout, Layout> paired(Layout a, Layout b) {
 
 FloatKernel plan_product(const Planner& planner, const Planner::KernelOperands& operands, const Layout& b) {
   const auto [left, right] = paired(operands.input.layout, b);
-  return {std::format("product:{}", active_isa()), 0,
+  return {formatted("product:{}", active_isa()), 0,
           kernels::plan_float_product(left, right, active_isa(), planner.threads())};
 }
 
@@ -135,7 +135,7 @@ bool float_conv(Planner& planner, const Node& node) {
   if (node.input(2)) bias = planner.read(node.input(2), row_major(1), Spacing::dense);
   const Operand output = planner.write(node.output(), channels_last(rank), Spacing::rows);
   planner.add_step(
-      {planner.describe(node, node.op.name(), std::format("packing:{}", active_isa())),
+      {planner.describe(node, node.op.name(), formatted("packing:{}", active_isa())),
        [=, threads = planner.threads()](const Frame& frame) {
          const Epilogue epilogue{.bias = bias ? frame.tensor(*bias).to_vector<float>() : std::vector<float>()};
          const Tensor values = frame.tensor(weights);

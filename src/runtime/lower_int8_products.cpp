@@ -30,7 +30,7 @@ bool int8_product(Planner& planner, const Node& node) {
   const Placed output = planner.write(node.output(), row_major(node.output()->type.rank()), Spacing::dense);
   const auto [left, right] = pair_stacks(a.layout, b.layout, kernels::suits_product);
 
-  StepInfo info = planner.describe(node, node.op.name(), std::format("product:{}", active_isa()));
+  StepInfo info = planner.describe(node, node.op.name(), formatted("product:{}", active_isa()));
   info.dtype = "int8";
   planner.add_step(
       {std::move(info),

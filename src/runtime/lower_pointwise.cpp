@@ -16,7 +16,7 @@ StepInfo describe(const Planner& planner, const Node& node, const ops::Pointwise
   const std::string conversion =
       reads_float ? (writes_float ? "cast" : "quantize") : (writes_float ? "dequantize" : "requantize");
   StepInfo info =
-      planner.describe(node, op.label.empty() ? conversion : op.label, std::format("pointwise:{}", active_isa()));
+      planner.describe(node, op.label.empty() ? conversion : op.label, formatted("pointwise:{}", active_isa()));
   const bool computes_on_bytes = input == DType::u8 && !op.epilogue.only_stores();
   info.dtype = computes_on_bytes || (!reads_float && !writes_float) ? "int8" : "f32";
   return info;
@@ -125,7 +125,7 @@ bool elementwise(Planner& planner, const Node& node) {
     inputs.push_back({placed.dtype, placed.layout});
   }
   const Placed& output = touched.emplace_back(write_rows(planner, node.output(), order));
-  StepInfo info = planner.describe(node, op->label, std::format("pointwise:{}", active_isa()));
+  StepInfo info = planner.describe(node, op->label, formatted("pointwise:{}", active_isa()));
   info.dtype = "f32";
   planner.add_step({std::move(info),
                     [buffers, to = output.buffer,

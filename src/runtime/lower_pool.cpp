@@ -43,7 +43,7 @@ bool pool(Planner& planner, const Node& node) {
                                             type.quantization.value_or(Quantization{}), average->epilogue, isa,
                                             planner.threads());
 
-  StepInfo info = planner.describe(node, ops::main_operator(node.op), std::format("pool:{}", isa));
+  StepInfo info = planner.describe(node, ops::main_operator(node.op), formatted("pool:{}", isa));
   info.dtype = arithmetic_of(type.dtype);
   const AxisOrder order = channels_last(type.rank());
   planner.add_kernel(

@@ -143,7 +143,7 @@ bool resample(Planner& planner, const Node& node, const TapsByAxis& taps) {
   Planner::KernelOperands operands{planner.read(node.input(0), order, Spacing::dense),
                                    planner.write(node.output(), order, has_pixels ? Spacing::rows : Spacing::dense)};
   if (!has_pixels) operands.output.row_stride = job.channels;
-  planner.add_kernel(planner.describe(node, node.op.name(), std::format("resample:{}", active_isa())),
+  planner.add_kernel(planner.describe(node, node.op.name(), formatted("resample:{}", active_isa())),
                      kernels::plan_resampling(job, active_isa(), planner.threads()), operands);
   return true;
 }

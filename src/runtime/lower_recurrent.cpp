@@ -47,14 +47,14 @@ bool recurrent(Planner& planner, const Node& node) {
                     cell = read(Recurrent::initial_cell, state_order), outputs = write(0, output_order),
                     last_hidden = write(1, state_order), last_cell = write(2, state_order),
                     scratch = touched.emplace_back(planner.scratch(kernel.scratch_bytes))](const Frame& frame) {
-    in_context([&] { return std::format("node '{}'", node.name); },
+    in_context([&] { return formatted("node '{}'", node.name); },
                [&] {
                  walk({at<float>(frame, inputs), at<int32_t>(frame, lengths), at<float>(frame, hidden),
                        at<float>(frame, cell), at<float>(frame, outputs), at<float>(frame, last_hidden),
                        at<float>(frame, last_cell), frame.at(scratch)});
                });
   };
-  StepInfo info = planner.describe(node, op->original.name(), std::format("recurrent:{}", active_isa()));
+  StepInfo info = planner.describe(node, op->original.name(), formatted("recurrent:{}", active_isa()));
   info.dtype = arithmetic_of(values.dtype());
   planner.add_step({std::move(info), run}, touched);
   return true;

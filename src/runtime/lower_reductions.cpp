@@ -13,7 +13,7 @@ namespace {
 using Fold = kernels::Reduction::Fold;
 
 StepInfo describe(const Planner& planner, const Node& node, std::string_view op, std::string_view kernel) {
-  StepInfo info = planner.describe(node, op, std::format("{}:{}", kernel, active_isa()));
+  StepInfo info = planner.describe(node, op, formatted("{}:{}", kernel, active_isa()));
   info.dtype = "f32";
   return info;
 }

@@ -29,7 +29,7 @@ Operand dense_operand(const Placed& value, const AxisOrder& order) {
 template <class Work>
 void for_each_node(const Graph& graph, const Work& work) {
   for (const Node& node : graph.nodes())
-    in_context([&] { return std::format("node '{}' ({})", node.name, ops::main_operator(node.op)); },
+    in_context([&] { return formatted("node '{}' ({})", node.name, ops::main_operator(node.op)); },
                [&] { work(node); });
 }
 

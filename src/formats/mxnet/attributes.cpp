@@ -67,7 +67,7 @@ std::optional<T> Attributes::find(std::string_view name) {
   read_.emplace(name);
   const std::string_view text = trim(found->second);
   if (text == "None" || without_brackets(text).empty()) return std::nullopt;
-  return in_context([&] { return std::format("the attribute {}", name); }, [&] { return parse<T>(text); });
+  return in_context([&] { return formatted("the attribute {}", name); }, [&] { return parse<T>(text); });
 }
 
 template std::optional<bool> Attributes::find(std::string_view);

@@ -17,7 +17,7 @@ void name_nodes(Draft& draft, const std::vector<Node*>& nodes, UniqueNames& name
   const auto main = std::ranges::max_element(nodes.rbegin(), nodes.rend(), {}, importance);
   for (Node* node : nodes) {
     const std::string& name = draft.node().name;
-    node->name = names.take(node == *main ? name : std::format("{}/{}", name, node->op.name()));
+    node->name = names.take(node == *main ? name : formatted("{}/{}", name, node->op.name()));
     if (draft.is_int8) draft.model.int8_nodes.insert(node->name);
   }
 }

@@ -25,7 +25,7 @@ void expect_same_shape(Builder& b, const Value* x, const Value* y) {
   b.expect_rank(y, x->type.rank());
   for (int64_t axis = 0; axis < x->type.rank(); ++axis)
     if (x->type.shape[axis] != 1 && y->type.shape[axis] != 1)
-      b.expect(y->type.shape[axis], x->type.shape[axis], std::format("the size of axis {}", axis));
+      b.expect(y->type.shape[axis], x->type.shape[axis], formatted("the size of axis {}", axis));
 }
 
 std::pair<Value*, Value*> two_tensors(Builder& b, Kind kind) {

@@ -35,7 +35,7 @@ Value* resize(Builder& b, Value* x, const Dims& size, const OnnxAttributes& attr
 }
 
 Value* upsample_with_weights(Builder& b, int64_t scale) {
-  const auto both = [](int64_t number) { return std::format("({0}, {0})", number); };
+  const auto both = [](int64_t number) { return formatted("({0}, {0})", number); };
   b.expect_rank(b.input(1), 4);
   const std::string channels = to_string(b.input(1)->type.shape[0]);
   return b.translate("Deconvolution", {b.input(0), b.input(1)},

@@ -30,7 +30,7 @@ std::vector<Type> input_types(const Network& network, const Guess& guess) {
     const bool is_image = shape.size() == 4 && shape[1].is_constant() != shape[3].is_constant();
     const int64_t height = is_image && shape[1].is_constant() ? 2 : 1;
     symbol.name = symbol.axis == 0        ? "batch"
-                  : !is_image             ? std::format("axis{}", symbol.axis)
+                  : !is_image             ? formatted("axis{}", symbol.axis)
                   : symbol.axis == height ? "height"
                                           : "width";
     if (symbol.input > 0) symbol.name = input(symbol.input).name + "_" + symbol.name;
@@ -220,7 +220,7 @@ std::vector<Guess> first_guesses(const Network& network, const Examples& example
 }
 
 std::string advice(const Network& network, size_t input) {
-  return std::format("give an example with --shape {0}=1,3,224,224 (in Python, shapes={{\"{0}\": (1, 3, 224, 224)}})",
+  return formatted("give an example with --shape {0}=1,3,224,224 (in Python, shapes={{\"{0}\": (1, 3, 224, 224)}})",
                      network.symbol.nodes[network.inputs[input]].name);
 }
 

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t highest_rank = 64;
 
-std::string default_name(size_t index) { return std::format("arr_{}", index); }
+std::string default_name(size_t index) { return formatted("arr_{}", index); }
 
 /// Makes the sparse arrays of one file dense. Their zeros take no bytes there, so only a limit keeps a damaged shape
 /// from taking all memory.
@@ -82,7 +82,7 @@ class ListReader {
     take(16);  // The magic number and a reserved word.
     NamedTensors arrays;
     for (uint64_t i = 0, count = number<uint64_t>(); i < count; ++i)
-      arrays.emplace_back(default_name(i), in_context([&] { return std::format("array {} of {}", i + 1, count); },
+      arrays.emplace_back(default_name(i), in_context([&] { return formatted("array {} of {}", i + 1, count); },
                                                       [&] { return array(); }));
     const auto names = number<uint64_t>();
     if (names == 0) return arrays;
@@ -175,7 +175,7 @@ NamedTensors read_archive(const std::filesystem::path& path, int64_t file_size) 
   const auto take = [&](const std::string& name) {
     const auto member = members.extract(name);
     require(!member.empty(), "it has no array '{}'", name);
-    return in_context([&] { return std::format("array '{}'", name); },
+    return in_context([&] { return formatted("array '{}'", name); },
                       [&] { return read_whole(archive.open(member.mapped())); });
   };
 
@@ -191,7 +191,7 @@ NamedTensors read_archive(const std::filesystem::path& path, int64_t file_size) 
     const Tensor values = take(name + "/data");
     const Tensor indices = take(name + "/indices");
     const Tensor starts = members.contains(name + "/indptr") ? take(name + "/indptr") : Tensor();
-    in_context([&] { return std::format("array '{}'", name); },
+    in_context([&] { return formatted("array '{}'", name); },
                [&] {
                  const Shape shape = SparseExpander::to_indices(sizes);
                  arrays.emplace_back(name, starts ? expander.from_csr(shape, values, starts, indices)

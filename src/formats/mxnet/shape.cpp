@@ -24,7 +24,7 @@ Value* join_parts(Builder& b, Values parts, int64_t axis) {
     for (int64_t other = 0; other < first.rank(); ++other) {
       if (other == axis) continue;
       if (part->constant && shape[other] == 1 && !b.symbol().numpy_shapes) shape[other] = first.shape[other];
-      b.expect(shape[other], first.shape[other], std::format("the size of axis {}", other));
+      b.expect(shape[other], first.shape[other], formatted("the size of axis {}", other));
     }
     part = expanded(b, part, shape);
   }

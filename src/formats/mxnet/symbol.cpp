@@ -84,7 +84,7 @@ SymbolGraph graph_of(const Json& json, const SymbolGraph& outer, int depth) {
   std::vector<size_t> places;
   for (const Json& source : list_at(json, "nodes")) {
     SymbolNode node =
-        in_context([&] { return std::format("node {}", places.size()); },
+        in_context([&] { return formatted("node {}", places.size()); },
                    [&] { return SymbolNode{.op = text_at(source, "op"), .name = text_at(source, "name")}; });
     in_context([&] { return to_string(node); },
                [&] {
@@ -106,8 +106,8 @@ SymbolGraph graph_of(const Json& json, const SymbolGraph& outer, int depth) {
 }  // namespace
 
 std::string to_string(const SymbolNode& node) {
-  return node.is_variable() ? std::format("the variable '{}'", node.name)
-                            : std::format("node '{}' ({})", node.name, node.op);
+  return node.is_variable() ? formatted("the variable '{}'", node.name)
+                            : formatted("node '{}' ({})", node.name, node.op);
 }
 
 SymbolGraph parse_symbol(std::string_view json) {

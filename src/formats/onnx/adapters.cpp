@@ -18,7 +18,7 @@ Value* optional_input(const NodeDraft& node, size_t index) {
 }
 
 Value* add_helper(NodeDraft& node, Op op, std::vector<Value*> inputs) {
-  std::string name = std::format("{}/{}", node.name, op.name());
+  std::string name = formatted("{}/{}", node.name, op.name());
   Node& helper = node.graph.add_node(std::move(op), std::move(inputs), std::move(name));
   helper.origins = {node.name};
   return helper.output();

@@ -98,7 +98,7 @@ Terms Expansion::add(Op op, const Terms& inputs) {
   std::vector<Value*> values;
   for (const Term& input : inputs) values.push_back(input.value);
   while (!values.empty() && !values.back()) values.pop_back();
-  std::string name = std::format("{}/{}", node_.name, op.name());
+  std::string name = formatted("{}/{}", node_.name, op.name());
   Node& added = node_.graph.add_node(std::move(op), std::move(values), std::move(name));
   added.origins = {node_.name};
   Terms outputs;

@@ -82,7 +82,7 @@ std::span<const std::byte> elements_of(const onnx_TensorProto* tensor, const Dat
 void attach_external_data(onnx_ModelProto* model, const DataFinder& find_data) {
   for (const onnx_TensorProto* found : ExternalTensors(model).found) {
     const auto elements =
-        in_context([&] { return std::format("the external data of '{}'", text(onnx_TensorProto_name(found))); },
+        in_context([&] { return formatted("the external data of '{}'", text(onnx_TensorProto_name(found))); },
                    [&] { return elements_of(found, find_data); });
     auto* tensor = const_cast<onnx_TensorProto*>(found);  // It is part of `model`.
     onnx_TensorProto_set_raw_data(

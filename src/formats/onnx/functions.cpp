@@ -100,7 +100,7 @@ class Inliner {
     const std::string name = call_names_.take(std::string(text(onnx_NodeProto_name(node))), op_type);
     Call call{node, found->second, name + "::"};
     const Nodes last =
-        in_context([&] { return std::format("node '{}' ({})", name, op_type); }, [&] { return bind_arguments(call); });
+        in_context([&] { return formatted("node '{}' ({})", name, op_type); }, [&] { return bind_arguments(call); });
     for (const auto* inner : items(onnx_FunctionProto_node, call.function))
       append(bind(clone(inner, onnx__NodeProto_msg_init), call), nodes, depth + 1);
     nodes.insert(nodes.end(), last.begin(), last.end());

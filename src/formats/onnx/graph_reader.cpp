@@ -49,7 +49,7 @@ class GraphReader {
     for (const auto* input : part.inputs) {
       const std::string_view name = text(onnx_ValueInfoProto_name(input));
       if (const auto known = scope_.find(name); known != scope_.end() && known->second.initializer) continue;
-      Type type = in_context([&] { return std::format("the input '{}'", name); },
+      Type type = in_context([&] { return formatted("the input '{}'", name); },
                              [&] { return read_input_type(onnx_ValueInfoProto_type(input)); });
       define(name, {graph_.add_input(std::string(name), std::move(type))});
     }
@@ -87,7 +87,7 @@ class GraphReader {
     }
     Definition& definition = found->second;
     if (!definition.value)
-      definition.value = graph_.add_constant(in_context([&] { return std::format("the initializer '{}'", name); },
+      definition.value = graph_.add_constant(in_context([&] { return formatted("the initializer '{}'", name); },
                                                         [&] { return read_tensor(definition.initializer); }),
                                              std::string(name));
     return definition.value;
@@ -220,9 +220,9 @@ class GraphReader {
   void read_node(const onnx_NodeProto* proto, size_t position) {
     const std::string op_type(text(onnx_NodeProto_op_type(proto)));
     std::string name(text(onnx_NodeProto_name(proto)));
-    if (name.empty()) name = node_names_.take({}, std::format("{}_{}", op_type, position));
+    if (name.empty()) name = node_names_.take({}, formatted("{}_{}", op_type, position));
     const auto in_node = [&](const auto& work) {
-      return in_context([&] { return std::format("node '{}' ({})", name, op_type); }, work);
+      return in_context([&] { return formatted("node '{}' ({})", name, op_type); }, work);
     };
     NodeDraft draft{graph_, name, op_type};
     const int64_t opset = in_node([&] { return read_operands(proto, draft); });

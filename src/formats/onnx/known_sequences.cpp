@@ -14,7 +14,7 @@ using namespace ops;
 constexpr int64_t max_items = 1024;
 
 std::vector<Value*> add(Graph& graph, const std::string& name, Op op, std::vector<Value*> inputs) {
-  std::string own_name = std::format("{}/{}", name, op.name());
+  std::string own_name = formatted("{}/{}", name, op.name());
   Node& node = graph.add_node(std::move(op), std::move(inputs), std::move(own_name));
   node.origins = {name};
   return node.outputs;

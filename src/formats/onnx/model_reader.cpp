@@ -44,7 +44,7 @@ void collect_unsupported(const onnx_NodeProto* node, std::set<std::string>& name
   const std::string_view op_type = text(onnx_NodeProto_op_type(node));
   if (text(onnx_NodeProto_domain(node)) == "com.microsoft" && is_microsoft_operator(op_type)) return;
   if (!is_default_domain(onnx_NodeProto_domain(node)))
-    names.insert(std::format("{}.{}", text(onnx_NodeProto_domain(node)), op_type));
+    names.insert(formatted("{}.{}", text(onnx_NodeProto_domain(node)), op_type));
   else if (op_type != "Constant" && !ops::is_registered(op_type) && !has_adapter(op_type))
     names.emplace(op_type);
   for (const onnx_GraphProto* subgraph : subgraphs_of(node))

@@ -38,7 +38,7 @@ OnnxHeader header_of(const fs::path& file) {
 }
 
 std::string data_name(const fs::path& model, int attempt) {
-  return model.filename().string() + (attempt > 0 ? std::format(".{}.data", attempt) : ".data");
+  return model.filename().string() + (attempt > 0 ? formatted(".{}.data", attempt) : ".data");
 }
 
 /// The data that an earlier save wrote for the file at `model`, unless a copy of that file needs it too.

@@ -79,7 +79,7 @@ Value* Translator::twin_of(Value* value, Expansion& g) {
 std::vector<Value*> Translator::translate(NodeDraft& node, int64_t opset) {
   const std::string op_type = node.op_type;
   const auto in_node = [&](const auto& work) {
-    return in_context([&] { return std::format("node '{}' ({})", node.name, op_type); }, work);
+    return in_context([&] { return formatted("node '{}' ({})", node.name, op_type); }, work);
   };
   Expansion g(node, opset);
   std::vector<DType> declared;

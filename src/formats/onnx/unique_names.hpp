@@ -1,10 +1,10 @@
 #pragma once
 
-#include <format>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <unordered_set>
+#include "base/text.hpp"
 
 namespace qfuse::onnx {
 
@@ -20,7 +20,7 @@ class UniqueNames {
     const std::string& stem = wish.empty() ? fallback : wish;
     std::string name = stem;
     while (reserved_.contains(name) || !taken_.insert(name).second)
-      name = std::format("{}_{}", stem, ++suffixes_[stem]);
+      name = formatted("{}_{}", stem, ++suffixes_[stem]);
     return name;
   }
 

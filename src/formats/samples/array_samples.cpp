@@ -65,7 +65,7 @@ ArraySamples::ArraySamples(const SampleFile& file, std::span<const Port> inputs)
     const bool only_choice = inputs.size() == 1 && names.size() == 1;
     const size_t index = only_choice ? 0 : std::ranges::find(names, input.name) - names.begin();
     if (index == names.size()) fail("it has no array for the input '{}', only {}", input.name, bracketed(names));
-    in_context([&] { return std::format("array '{}'", names[index]); }, [&] { add(archive.open(index), input); });
+    in_context([&] { return formatted("array '{}'", names[index]); }, [&] { add(archive.open(index), input); });
   }
 }
 

@@ -60,7 +60,7 @@ void apply_option(ImageSettings& settings, std::string_view name, std::string_vi
 
 }  // namespace
 
-std::string to_string(const ImageSize& size) { return std::format("{}x{}", size.height, size.width); }
+std::string to_string(const ImageSize& size) { return formatted("{}x{}", size.height, size.width); }
 
 ImageOptions ImageOptions::from_metadata(const std::map<std::string, std::string>& metadata) {
   ImageOptions options;

@@ -75,7 +75,7 @@ std::vector<std::string> labels_from_list(const fs::path& list, std::span<const 
   std::map<fs::path, std::string> listed;
   for (size_t i = 0; i < lines.size(); ++i) {
     if (lines[i].empty()) continue;
-    in_context([&] { return std::format("{}, line {}", list.string(), i + 1); },
+    in_context([&] { return formatted("{}, line {}", list.string(), i + 1); },
                [&] {
                  const auto [file, label] = file_and_label(lines[i]);
                  const std::string& known = listed.emplace(fs::path(file).lexically_normal(), label).first->second;

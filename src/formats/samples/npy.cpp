@@ -22,7 +22,7 @@ constexpr auto type_codes =
 
 /// The header is a Python dictionary. Returns what follows one of its keys.
 std::string_view after_key(std::string_view header, std::string_view key) {
-  const size_t colon = header.find(':', header.find(std::format("'{}'", key)));
+  const size_t colon = header.find(':', header.find(formatted("'{}'", key)));
   require(colon != std::string_view::npos, "its header has no '{}'", key);
   return trim(header.substr(colon + 1));
 }
@@ -114,7 +114,7 @@ Tensor NpyReader::read(Shape shape) {
 std::string write_npy(const Tensor& tensor) {
   const std::string_view code = type_codes[static_cast<size_t>(tensor.dtype())];
   require(tensor.dtype() != DType::bf16, "NumPy has no type for {}", tensor.dtype());
-  std::string header = std::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}", code,
+  std::string header = formatted("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}", code,
                                    join(tensor.shape()), tensor.rank() == 1 ? "," : "");
   // The format asks for elements that start at a multiple of 64 bytes.
   constexpr int64_t before_header = magic.size() + 4;

@@ -69,7 +69,7 @@ int64_t RecordReader::join_pieces(std::vector<std::byte>& bytes, size_t most) {
 std::optional<RecordReader::Record> RecordReader::next_up_to(size_t most) {
   while (offset_ < size_) {
     Record record{index_++};
-    const auto describe = [&] { return std::format("record {}", record.index); };
+    const auto describe = [&] { return formatted("record {}", record.index); };
     std::vector<std::byte>& bytes = record.image;
     const int64_t size = in_context(describe, [&] { return join_pieces(bytes, most); });
     if (size == 0) continue;

@@ -48,7 +48,7 @@ void SampleReader::prepare_for_images(const ImageOptions& options) {
 int64_t SampleReader::batch_count() const { return ceil_div(sample_count_, fixed_batch_.value_or(1)); }
 
 std::string SampleReader::describe(const SampleSource& source) const {
-  return files_[source.file].path.string() + (source.index ? std::format("[{}]", *source.index) : "");
+  return files_[source.file].path.string() + (source.index ? formatted("[{}]", *source.index) : "");
 }
 
 void SampleReader::decode_images() {
@@ -123,7 +123,7 @@ std::optional<Batch> SampleReader::next() {
     for (const std::vector<Tensor>& part : parts) rows.push_back(part[input]);
     rows.insert(rows.end(), batch->filler, rows[0].rows(0, 1));
     batch->inputs[input] =
-        in_context([&] { return std::format("the batch of {} from {} on", size, describe(batch->sources[0])); },
+        in_context([&] { return formatted("the batch of {} from {} on", size, describe(batch->sources[0])); },
                    [&] { return join_rows(rows); });
   }
   return batch;

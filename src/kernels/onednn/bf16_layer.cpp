@@ -41,7 +41,7 @@ struct Second {
 /// `constants` are the arguments that never change.
 FloatKernel make_kernel(const dnnl::primitive_desc& chosen, const Second& second,
                         std::unordered_map<int, dnnl::memory> constants, int threads) {
-  return {std::format("onednn:{}", chosen.impl_info_str()), static_cast<int64_t>(chosen.scratchpad_desc().get_size()),
+  return {formatted("onednn:{}", chosen.impl_info_str()), static_cast<int64_t>(chosen.scratchpad_desc().get_size()),
           [=, constants = std::move(constants), primitive = dnnl::primitive(chosen), input = chosen.src_desc(),
            output = chosen.dst_desc(), scratch = chosen.scratchpad_desc()](const Buffers& buffers) {
             std::unordered_map<int, dnnl::memory> arguments = constants;
