@@ -25,8 +25,8 @@ void Table::print() const {
   for (const std::vector<std::string>& row : rows_) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i)
-      line += alignments_[i] == 'r' ? formatted("  {:>{}}", row[i], widths[i])
-                                    : formatted("  {:<{}}", row[i], widths[i]);
+      line +=
+          alignments_[i] == 'r' ? formatted("  {:>{}}", row[i], widths[i]) : formatted("  {:<{}}", row[i], widths[i]);
     line.erase(line.find_last_not_of(' ') + 1);
     print_line(line);
   }

@@ -111,19 +111,19 @@ void print_text(const Arguments& arguments, const QuantizeReport& report) {
                                        : "without calibration");
   Table summary("ll");
   summary.add({"INT8", formatted("{} of the multiply-adds, in {}", percent(report.int8_share),
-                                   counted(report.int8_layers, "layer"))});
+                                 counted(report.int8_layers, "layer"))});
   summary.add({"Size", with_prefix(report.float_bytes, "B") + " -> " + with_prefix(report.int8_bytes, "B")});
   if (const std::optional<double> speedup = report.speedup())
     summary.add({"Time", formatted("{} -> {}, a speed-up of {:.2f}x", milliseconds(report.float_ms.value_or(0)),
-                                     milliseconds(report.int8_ms.value_or(0)), *speedup)});
+                                   milliseconds(report.int8_ms.value_or(0)), *speedup)});
   summary.print();
 
   Table errors("ll");
   for (const OutputError& error : report.outputs) errors.add({error.name, describe(error)});
   if (report.checked_samples > 0)
     print_section(formatted("Error against float, on {}",
-                              counted(report.checked_samples,
-                                      arguments.validation.empty() ? "held-back sample" : "validation sample")),
+                            counted(report.checked_samples,
+                                    arguments.validation.empty() ? "held-back sample" : "validation sample")),
                   errors);
 
   Table layers("lrl");
@@ -160,12 +160,12 @@ void print_text(const Arguments& arguments, const Benchmark& benchmark) {
   Table table("ll");
   for (const Port& input : benchmark.inputs) table.add({"Input", formatted("{} {}", input.name, input.type)});
   table.add({"Latency", formatted("median {}, p90 {}, p99 {}, best {}", milliseconds(latency.p50),
-                                    milliseconds(latency.p90), milliseconds(latency.p99), milliseconds(latency.min))});
+                                  milliseconds(latency.p90), milliseconds(latency.p99), milliseconds(latency.min))});
   table.add({"Throughput", formatted("{:.1f} samples/s", benchmark.samples_per_second)});
   table.add({"Compute", formatted("{:.0f} GMAC/s, {} of this machine's INT8 peak of {:.0f}", benchmark.gmacs,
-                                    percent(benchmark.share_of_peak()), benchmark.peak_gmacs)});
+                                  percent(benchmark.share_of_peak()), benchmark.peak_gmacs)});
   table.add({"Load", formatted("{}, and {} for the first run", milliseconds(benchmark.load_ms),
-                                 milliseconds(benchmark.first_run_ms))});
+                               milliseconds(benchmark.first_run_ms))});
   table.add({"Memory", with_prefix(benchmark.peak_memory_bytes, "B") + " at the peak"});
   table.print();
   if (!benchmark.steps.empty()) print_profile(benchmark.steps);
@@ -183,7 +183,7 @@ void print_text(const Arguments& arguments, const Evaluation& evaluation) {
     Table outputs("ll");
     for (const OutputDifference& output : comparison->outputs)
       outputs.add({output.name, formatted("signal to noise {}, largest difference {:.3g}", decibels(output.snr_db),
-                                            output.max_difference)});
+                                          output.max_difference)});
     print_section(formatted("{} against {}", arguments.other_model.string(), arguments.model.string()), outputs);
     if (comparison->top1_agreement)
       print("  Same top class on {} of the samples", percent(*comparison->top1_agreement));

@@ -56,7 +56,7 @@ std::string to_dot(const Graph& graph, std::span<const StepInfo> steps) {
       if (const auto entry = unboxed.extract(name)) members += entry.mapped();
     if (!members.empty())
       dot += formatted("  subgraph cluster{} {{ {};{} }}\n", count++, label(step.op + ", " + step.dtype, step.kernel),
-                         members);
+                       members);
   }
   return dot + "}\n";
 }

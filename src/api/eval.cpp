@@ -98,7 +98,7 @@ Evaluation score_and_compare(std::span<const Model> models, const DataSet& data,
     } catch (const Error& error) {
       if (needs_labels) throw;
       result.notes.push_back(formatted("The {} are not taken as classes: {}.",
-                                         from_records ? "records' labels" : "subfolders", error.what()));
+                                       from_records ? "records' labels" : "subfolders", error.what()));
       scorers.clear();
     }
     if (comparer) comparer->add_outputs(outputs[0], outputs[1], std::ssize(batch->sources));

@@ -3,7 +3,6 @@
 #include <utf8_range.h>
 #include "base/text.hpp"
 
-
 namespace qfuse {
 
 std::string printable(std::string_view text) {

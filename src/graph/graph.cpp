@@ -155,7 +155,7 @@ std::string to_string(const Graph& graph) {
   std::string text = "inputs " + join(graph.inputs(), ", ", definition) + "\n";
   for (const Node& node : graph.nodes())
     text += formatted("{} = {}({}){}\n", join(node.outputs, ", ", definition), node.op.name(),
-                        join(node.inputs, ", ", reference), join(node.op.attributes(), "", attribute_text));
+                      join(node.inputs, ", ", reference), join(node.op.attributes(), "", attribute_text));
   return text + "outputs " + join(graph.outputs(), ", ", [&](const auto& output) { return reference(output.value); }) +
          "\n";
 }

@@ -138,6 +138,8 @@ class FloatWinograd final : public FloatLayer {
 
   void pack(const FloatWeights& weights, Range panel, int64_t first, int64_t input) {
     HWY_ALIGN float taps[9][lanes]{};
+    // As vectors this would be gathers, which the emulator that checks AVX-512 decodes wrongly.
+#pragma clang loop vectorize(disable)
     for (int64_t output = first; output < std::min(first + lanes, panel.end); ++output)
       for (int tap = 0; tap < 9; ++tap) taps[tap][output - first] = weights.at(output, input, tap);
     const auto mix = [](int point, const auto& tap) QFUSE_INLINE {

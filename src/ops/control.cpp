@@ -176,6 +176,7 @@ std::vector<Type> Scan::infer(const Operands& in) const {
     if (!trips.is_constant()) trips = length;
   }
   std::vector<Type> types;
+  types.reserve(trip.outputs.size());
   for (int64_t index = 0; index < std::ssize(trip.outputs); ++index)
     types.push_back(index < carried()
                         ? trip.inputs[index].type

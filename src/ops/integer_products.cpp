@@ -57,11 +57,9 @@ void MatMulInteger::evaluate(Tensors in, Tensors out) const { evaluate_product(M
 
 Type ConvInteger::infer(const Operands& in) const {
   if (in.has(2)) require_one_element(in[2], "the data's zero point");
-  return infer_product(Conv{window, group}, in, filter_axes);
+  return infer_product(conv, in, filter_axes);
 }
 
-void ConvInteger::evaluate(Tensors in, Tensors out) const {
-  evaluate_product(Conv{window, group}, in, out[0], filter_axes);
-}
+void ConvInteger::evaluate(Tensors in, Tensors out) const { evaluate_product(conv, in, out[0], filter_axes); }
 
 }  // namespace qfuse::ops

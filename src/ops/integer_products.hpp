@@ -16,10 +16,13 @@ struct MatMulInteger {
 };
 
 /// The weights may have a zero point for each filter.
-struct ConvInteger : Conv {
+struct ConvInteger {
   static constexpr std::string_view name = "ConvInteger";
+  Conv conv{};
 
+  void fields(auto&& visit) { conv.fields(visit); }
   Type infer(const Operands& in) const;
+  Dim multiply_adds(const Operands& in, const Type& output) const { return conv.multiply_adds(in, output); }
   void evaluate(Tensors in, Tensors out) const;
 };
 

@@ -33,7 +33,7 @@ bool is_symmetric(const Node& dequantize) { return is_symmetric(dequantize.input
 
 /// Each weight less the zero point of its channel, or an empty handle if some difference does not fit.
 Tensor centred(const Tensor& weights, int64_t axis, std::span<const int8_t> zero_points) {
-  const Tensor result = weights.clone();
+  Tensor result = weights.clone();
   const int64_t run = element_count(std::span(weights.shape()).subspan(axis + 1));
   for (std::span<int8_t> rest = result.elements<int8_t>(); !rest.empty();)
     for (const int8_t zero_point : zero_points) {

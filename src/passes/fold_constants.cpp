@@ -39,6 +39,7 @@ std::vector<Tensor> folded_outputs(const Node& node, bool weights_too) {
   const bool may_fold = std::ranges::all_of(node.inputs, is_constant) && (weights_too || !dequantizes_weights(node));
   if (node.outputs.empty() || (!may_fold && !node.output()->contents)) return {};
   std::vector<Fact> outputs;
+  outputs.reserve(node.outputs.size());
   for (const Value* output : node.outputs) outputs.push_back(*output);
   return in_context([&] { return to_string(node); },
                     [&] { return constant_outputs(node.op, node.operands(), outputs); });

@@ -40,7 +40,7 @@ Value* emit_float_product(Match& m, Value* first_scale, Value* second_scale) {
     return m.emit(integers, DequantizeLinear{.axis = conv ? 0 : -1}, {integers.input(side), scale, zero_point});
   };
   const std::vector factors{real(0, first_scale), real(1, second_scale)};
-  return m.emit(integers, conv ? Op(Conv{conv->window, conv->group}) : Op(MatMul{}), factors);
+  return m.emit(integers, conv ? Op(conv->conv) : Op(MatMul{}), factors);
 }
 
 /// float(sums) * (x * y), where x is the scale that a run finds for the first factor.

@@ -33,7 +33,7 @@ Value* to_layer(Match& m) {
       (conv ? bytes.rank() > Target::max_image_rank : bytes.rank() != 2))
     return nullptr;
   Layer layer{.output_axis = conv ? 0 : 1, .epilogue = {.dtype = DType::i32}};
-  if (conv) layer.conv = Conv{conv->window, conv->group};
+  if (conv) layer.conv = conv->conv;
   if (!fits_32_bits(bytes.size() / bytes.shape()[layer.output_axis])) return nullptr;
   Value* integers = take_weights(m, layer, m[y], zero_points);
   const auto [data, scale, zero_point] = factor(m, 0);

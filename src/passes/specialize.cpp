@@ -77,6 +77,7 @@ class Specializer {
     const Node& added = add_node_like(graph(), node, std::move(op), std::move(inputs));
     require(!added.op.is_deferred(), "{}: its rank depends on sizes in a way that is not supported", node);
     std::vector<Twin> outputs;
+    outputs.reserve(results.size());
     for (Value* output : added.outputs) outputs.push_back({output, std::move(results.at(outputs.size()))});
     return outputs;
   }

@@ -162,7 +162,7 @@ std::optional<std::string> excess_of(const OutputError& error) {
     return formatted("'{}' is {:.1f} dB from float, and needs {:.1f}", error.name, error.snr_db, error.snr_limit_db);
   if (error.score_shift > error.score_shift_limit)
     return formatted("the scores of '{}' shift by {:.3g}, and may by {:.3g}", error.name, *error.score_shift,
-                       error.score_shift_limit);
+                     error.score_shift_limit);
   return std::nullopt;
 }
 

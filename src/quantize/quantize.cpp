@@ -43,10 +43,10 @@ std::vector<std::string> notes_on(const Report& report, int64_t samples) {
   if (const int64_t left_out = samples - report.calibration_samples - report.checked_samples; left_out > 0)
     notes.push_back(
         formatted("Left out {} of the {} samples, for NaN or infinities, or for being all zeros in the check.",
-                    left_out, samples));
+                  left_out, samples));
   if (report.checked_samples < enough_checked_samples)
     notes.push_back(formatted("The check is weak: it had only {} of the {} samples that it should have.",
-                                report.checked_samples, enough_checked_samples));
+                              report.checked_samples, enough_checked_samples));
   return notes;
 }
 

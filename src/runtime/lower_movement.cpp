@@ -93,7 +93,8 @@ std::function<void(const Frame&)> join_rows(const Placed& whole, int64_t axis, s
   }
   const int64_t block = round_up(ceil_div(block_bytes, row_bytes), transposes ? rows_to_transpose : 1);
   const int threads = threads_for(rows * row_bytes * (transposes ? 4 : 1), bytes_per_thread, thread_limit);
-  return [=, buffer = whole.buffer, height = parts[0].to.shape[1], parts = std::move(parts)](const Frame& frame) {
+  const int64_t height = parts[0].to.shape[1];
+  return [=, buffer = whole.buffer, parts = std::move(parts)](const Frame& frame) {
     parallel_ranges(rows, threads, [&](Range share) {
       for (int64_t first = share.begin, count = 0; first < share.end; first += count) {
         const int64_t plane = first / height;

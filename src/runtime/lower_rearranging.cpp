@@ -26,9 +26,11 @@ AxisOrder output_order(Planner& planner, const Node& node) {
 std::optional<std::vector<Tensor>> parameters_of(const Planner& planner, const Node& node, int64_t except = 0) {
   const Operands operands = planner.operands(node);
   std::vector<Tensor> parameters(operands.size());
-  for (int64_t index = 1; index < operands.size(); ++index)
-    if (operands.has(index) && index != except && !(parameters[index] = operands.fact(index).constant))
-      return std::nullopt;
+  for (int64_t index = 1; index < operands.size(); ++index) {
+    if (!operands.has(index) || index == except) continue;
+    parameters[index] = operands.fact(index).constant;
+    if (!parameters[index]) return std::nullopt;
+  }
   return parameters;
 }
 

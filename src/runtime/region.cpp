@@ -151,10 +151,10 @@ std::shared_ptr<const Region::Planned> Region::plan_for(const ShapeOf& shape_of,
 
   const std::scoped_lock planning(context_.planning_mutex);
   if (auto known = find()) return known;
-  std::vector<Shape> shapes;
-  std::vector<Tensor> deciding;
-  for (size_t index = 0; index < input_count_; ++index) shapes.push_back(shape_of(index));
-  for (const size_t index : deciding_) deciding.push_back(elements_of(index).clone());
+  std::vector<Shape> shapes(input_count_);
+  std::vector<Tensor> deciding(deciding_.size());
+  for (size_t index = 0; index < input_count_; ++index) shapes[index] = shape_of(index);
+  std::ranges::transform(deciding_, deciding.begin(), [&](size_t index) { return elements_of(index).clone(); });
   std::shared_ptr<const Planned> planned = plan(std::move(shapes), std::move(deciding));
   std::shared_ptr<const Planned> oldest;  // Freed after the lock.
   const std::scoped_lock lock(context_.lists_mutex);

@@ -163,6 +163,7 @@ std::vector<StepInfo> Routine::steps(std::span<const Fact> inputs) const {
   for (size_t i = 0; i < inputs.size(); ++i) facts[graph_->inputs()[i]->id] = inputs[i];
   const auto facts_of = [&](const auto& values) {
     std::vector<Fact> list;
+    list.reserve(values.size());
     for (const Value* value : values)
       list.push_back(!value ? Fact{} : value->constant ? Fact(*value) : facts[value->id]);
     return list;

@@ -306,8 +306,8 @@ def test_only_the_full_mode_rounds_attention(mode, expected):
 
 def test_the_report_counts_a_product_that_finds_both_sides_rounded():
     g = Builder()
-    x = g.input(["batch", 16, 16])
-    turned = g.Transpose(x, perm=[0, 2, 1])
+    x = g.input(["batch", 2, 16, 16])
+    turned = g.Transpose(x, perm=[0, 1, 3, 2])
     others = [g.MatMul(value, g.weights(16, 8)) for value in (x, g.Mul(turned, turned))]
     int8, steps = check(g, g.model(g.MatMul(turned, turned, name="it"), *others), at_least=20, keep_float="it")
     assert (dtype_of(steps, "it"), int8.report.int8_layers, int8.report.float_layers) == ("int8", 3, ())

@@ -221,7 +221,7 @@ std::vector<Guess> first_guesses(const Network& network, const Examples& example
 
 std::string advice(const Network& network, size_t input) {
   return formatted("give an example with --shape {0}=1,3,224,224 (in Python, shapes={{\"{0}\": (1, 3, 224, 224)}})",
-                     network.symbol.nodes[network.inputs[input]].name);
+                   network.symbol.nodes[network.inputs[input]].name);
 }
 
 Shape output_ranks(const MxnetModel& model) {

@@ -121,7 +121,7 @@ bool looks_like_weight(const SymbolNode& variable) {
   require(!params.empty(), "its weights are missing: no file {}-NNNN.params lies beside it; name one with {}",
           prefix_of(symbol), params_option);
   const std::string what = formatted("{} lacks the weight '{}'{}", params.string(), missing[0],
-                                       missing.size() > 1 ? formatted(" and {} more", missing.size() - 1) : "");
+                                     missing.size() > 1 ? formatted(" and {} more", missing.size() - 1) : "");
   const auto is_stored = [&](const SymbolNode& node) { return network.params.contains(node.name); };
   if (network.params.empty() || std::ranges::any_of(network.symbol.nodes, is_stored)) throw Error(what);
   fail(

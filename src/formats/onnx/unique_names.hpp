@@ -19,8 +19,7 @@ class UniqueNames {
     if (!wish.empty() && taken_.insert(wish).second) return wish;
     const std::string& stem = wish.empty() ? fallback : wish;
     std::string name = stem;
-    while (reserved_.contains(name) || !taken_.insert(name).second)
-      name = formatted("{}_{}", stem, ++suffixes_[stem]);
+    while (reserved_.contains(name) || !taken_.insert(name).second) name = formatted("{}_{}", stem, ++suffixes_[stem]);
     return name;
   }
 

@@ -115,7 +115,7 @@ std::string write_npy(const Tensor& tensor) {
   const std::string_view code = type_codes[static_cast<size_t>(tensor.dtype())];
   require(tensor.dtype() != DType::bf16, "NumPy has no type for {}", tensor.dtype());
   std::string header = formatted("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}", code,
-                                   join(tensor.shape()), tensor.rank() == 1 ? "," : "");
+                                 join(tensor.shape()), tensor.rank() == 1 ? "," : "");
   // The format asks for elements that start at a multiple of 64 bytes.
   constexpr int64_t before_header = magic.size() + 4;
   header.resize(round_up(before_header + std::ssize(header) + 1, 64) - before_header, ' ');
