@@ -18,7 +18,7 @@ Graph read(std::string_view bytes) { return read_onnx(std::as_bytes(std::span(by
 
 Subgraph branch(Op op) {
   Graph graph;
-  Value* x = graph.add_input("x", {DType::f32, {Dim(Symbol{0, 0, ""}), 2}});
+  Value* x = graph.add_input("x", {DType::f32, {Dim(Symbol{0, 0, "batch"}), 2}});
   graph.add_output("y", graph.add_node(std::move(op), {x}, "same").output());
   return std::make_shared<const Graph>(std::move(graph));
 }
@@ -47,7 +47,12 @@ std::vector<Tensor> run(const Graph& graph, Tensors inputs) {
   for (const Node& node : graph.nodes()) {
     std::vector<Tensor> operands(node.inputs.size());
     std::ranges::transform(node.inputs, operands.begin(), tensor_of);
-    tensors[node.output()->id] = node.op.evaluate(operands)[0];
+    const auto* choice = node.op.as<ops::If>();
+    const Subgraph taken = !choice                           ? nullptr
+                           : operands[0].elements<bool>()[0] ? choice->then_branch
+                                                             : choice->else_branch;
+    tensors[node.output()->id] =
+        (taken ? run(*taken, std::span(operands).subspan(1)) : node.op.evaluate(operands)).at(0);
   }
   std::vector<Tensor> outputs;
   for (const Graph::Output& output : graph.outputs()) outputs.push_back(tensor_of(output.value));
