@@ -30,6 +30,11 @@ struct QuantizeOptions : Recipe {
   std::optional<SampleStream> validate{};
   int threads = 0;
   Progress progress{};
+  /// Scores the float graph and each INT8 one, higher being better. It then decides in place of the guard's limits: the
+  /// score may fall by 1% times the tolerance.
+  std::function<double(const Graph&)> metric{};
+  /// Measures each layer's error even at an infinite tolerance, where no choice depends on it.
+  bool measures_layers = false;
 };
 
 struct Quantized {

@@ -49,6 +49,8 @@ struct Recipe {
   Mode mode = Mode::smart;
   Granularity granularity = Granularity::channel;
   Headroom headroom{};
+  /// Also rounds each layer's result, without which ONNX Runtime does not pick its INT8 kernels.
+  bool portable = false;
   /// Node names or shell-style patterns. One that matches nothing is an error.
   std::vector<std::string> keep_float{};
   /// Operators, such as "Conv". One that matches nothing is an error.

@@ -29,6 +29,33 @@ struct FloatLayer {
   double share = 0;
 };
 
+/// A node that multiplies, and what rounding does to it.
+struct LayerReport {
+  std::string node;
+  bool is_int8 = false;
+  /// Its share of the multiply-adds.
+  double share = 0;
+  /// The noise at the worst output when only this layer is rounded, over the most that the default limits accept. These
+  /// roughly add up. Absent where it was not measured.
+  std::optional<double> error{};
+  /// The value that it reads, by its name in the float model.
+  std::string input{};
+  /// From that value's smallest to its largest element in calibration.
+  std::optional<RealRange> seen{};
+  /// What its levels cover, in the widest channel.
+  std::optional<RealRange> kept{};
+  /// How many times larger its largest channel is than the median one, where channels were measured.
+  std::optional<double> channel_spread{};
+};
+
+/// The user's own score of both models. Higher is better.
+struct MetricScores {
+  double float_score = 0;
+  double int8_score = 0;
+  /// The lowest that is accepted.
+  double limit = 0;
+};
+
 struct Report {
   /// The share of the multiply-adds that run in INT8, from 0 to 1.
   double int8_share = 0;
@@ -37,6 +64,9 @@ struct Report {
   /// The samples that calibration never saw, on which the errors were measured.
   int64_t checked_samples = 0;
   std::vector<OutputError> outputs{};
+  std::optional<MetricScores> metric{};
+  /// In the order in which they run.
+  std::vector<LayerReport> layers{};
   std::vector<FloatLayer> float_layers{};
   /// Of the activations with a fixed scale, by their names in the float model: what `Recipe::ranges` takes.
   NamedRanges ranges{};
