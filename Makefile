@@ -7,7 +7,7 @@ PROVISION := $(PYTHON) cmake/provision.py
 WITH_QFUSE := env QFUSE_BUILD="$(abspath $(BUILD))" PYTHONPATH="$(abspath $(BUILD))/python:$(CURDIR)/examples"
 CXX_FILES = $(shell find $(wildcard cli cmake include python src tests) -name '*.cpp' -o -name '*.hpp' -o -name '*.h')
 
-.PHONY: build test test-cpp test-python demo benchmark networks check-networks lint tidy format clean
+.PHONY: build test test-cpp test-python demo benchmark accuracy networks check-networks lint tidy format clean
 .NOTPARALLEL:
 
 build: $(BUILD)/configured
@@ -34,6 +34,9 @@ demo: build
 
 benchmark: build
 	@$(PROVISION) --group benchmark $(WITH_QFUSE) python benchmarks/compare.py $(ARGS)
+
+accuracy: build
+	@$(PROVISION) --group benchmark $(WITH_QFUSE) python benchmarks/accuracy.py $(ARGS)
 
 networks:
 	@$(PROVISION) --environment benchmarks/pytorch.yml --group export \
