@@ -1,13 +1,21 @@
-"""Scores qfuse's INT8 models against float."""
+"""Scores qfuse's INT8 models and its peers' against float, and prints Markdown tables. See docs/accuracy.md."""
 
 import argparse
 import ast
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-import qfuse
+import accuracy_models_part
+import accuracy_portable_part
+import accuracy_tables
 from accuracy_cases import CASES
 from accuracy_store import Store
-from accuracy_trial import Trial, timed
+from compare import positive
+from engines import stop_usage_reports
+
+PARTS = ("models", "portable")
 
 
 def setting(text: str) -> tuple[str, object]:
@@ -18,36 +26,37 @@ def setting(text: str) -> tuple[str, object]:
         return name, value
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--samples", type=int)
-    parser.add_argument("--set", nargs="+", type=setting, default=[])
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--cache", type=Path, default=Store.cache)
-    parser.add_argument("--exports", type=Path, default=Store.exports)
-    parser.add_argument("--data", type=Path, default=Store.data)
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"without any, all of: {', '.join(CASES)}")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=["models"], help="the tables")
+    parser.add_argument("--samples", type=positive, help="a quick look at this many samples, without tables")
+    parser.add_argument("--set", nargs="+", type=setting, default=[], metavar="NAME=VALUE", help="for qfuse.quantize")
+    parser.add_argument("--cached-peers", action="store_true", help="leave out a peer that would have to run")
+    parser.add_argument("--jobs", type=positive, default=2, help="cases at once; the threads of a timed run")
+    parser.add_argument("--threads", type=positive, default=1, help="for each case")
+    parser.add_argument("--data", type=Path, default=Store.data, help="the test data")
+    parser.add_argument("--exports", type=Path, default=Store.exports, help="where exported networks are kept")
+    parser.add_argument("--cache", type=Path, default=Store.cache, help="where float's and the peers' results are kept")
     options = parser.parse_args()
-    store = Store(options.cache, options.exports, options.data, options.threads)
-    for name in options.cases or CASES:
-        trial = Trial(name, store)
-        try:
-            trial.model, trial.calibration
-            int8, seconds = timed(lambda: trial.quantize(**dict(options.set)))
-        except qfuse.Error as error:
-            print(f"{name}: refused: {error}")
-            continue
-        score, report = trial.score(trial.runner(int8), options.samples), int8.report
-        print(
-            f"{name}: {trial.task.describe(score.figures)} {score.figures}, {score.decibels:.1f} dB, {report.int8_share:.1%} INT8, {seconds:.1f} s, {len(trial.calibration)} samples"
-        )
-        print(
-            "  guard:",
-            [(round(o.snr_db, 1), o.score_shift and round(o.score_shift, 4)) for o in report.outputs],
-            "float:",
-            [l.node for l in report.float_layers],
-            flush=True,
-        )
+    if unknown := [name for name in options.cases if name not in CASES]:
+        parser.error(f"there is no case {unknown[0]}; --help lists them")
+    if not options.data.is_dir():
+        parser.error(f"the test data is not in {options.data}; --data names its folder")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    stop_usage_reports()
+    store, names = Store(options.cache, options.exports, options.data, options.threads), options.cases or list(CASES)
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        if "models" in options.parts:
+            results = list(pool.map(partial(accuracy_models_part.measure, store=store, options=options), names))
+            if not options.samples:
+                print(accuracy_tables.section(results), end="\n\n", flush=True)
+    if "portable" in options.parts:
+        print(accuracy_portable_part.section(names, store, options.jobs))
 
 
 if __name__ == "__main__":

@@ -38,15 +38,13 @@ class Store:
         result: T = pickle.loads(self.file(name, lambda path: path.write_bytes(pickle.dumps(compute()))).read_bytes())
         return result
 
-    def onnxruntime(self, model: Path, fused: bool = True) -> Runner:
+    def onnxruntime(self, model: Path) -> Runner:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if not fused:
-            options.add_session_config_entry("session.disable_quant_qdq", "1")
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         names = [value.name for value in session.get_inputs()]
         return lambda inputs: list(session.run(None, dict(zip(names, inputs, strict=True))))

@@ -34,6 +34,9 @@ class Task:
     def describe(self, figures: dict[str, float]) -> str:
         return "-"
 
+    def describe_float(self, figures: dict[str, float]) -> str:
+        return "-"
+
     def is_met(self, figures: dict[str, float]) -> bool | None:
         """Whether the figures reach the task's target, if it has one."""
         return None
@@ -43,7 +46,7 @@ class Task:
 class Classes(Task):
     output: int = 0
     among: slice = field(default_factory=lambda: slice(None))
-    unit = "top-1 (disagreement), %"
+    unit = "Top-1 accuracy (and disagreement with float), %"
 
     def tally(self, expected: Outputs, actual: Outputs, label: int | None) -> Tally:
         before, after = (int(outputs[self.output].ravel()[self.among].argmax()) for outputs in (expected, actual))
@@ -57,6 +60,9 @@ class Classes(Task):
         top1 = f"{figures['top1']:.2f} " if "top1" in figures else ""
         return f"{top1}({figures['disagreement']:.2f})"
 
+    def describe_float(self, figures: dict[str, float]) -> str:
+        return f"{figures['float']:.2f}" if "float" in figures else "-"
+
     def is_met(self, figures: dict[str, float]) -> bool | None:
         return round(figures["float"] - figures["top1"], 6) <= 1 if "top1" in figures else None
 
@@ -64,7 +70,7 @@ class Classes(Task):
 @dataclass
 class Detection(Task):
     decode: Callable[[Outputs, float], Boxes]
-    unit = "boxes kept (invented), %"
+    unit = "Float's confident boxes kept (and boxes invented), %"
 
     def tally(self, expected: Outputs, actual: Outputs, label: int | None) -> Tally:
         before, after = self.decode(expected, SHOWN), self.decode(actual, SHOWN)
@@ -82,6 +88,9 @@ class Detection(Task):
     def describe(self, figures: dict[str, float]) -> str:
         return "{kept:.1f} ({invented:.1f})".format_map(figures)
 
+    def describe_float(self, figures: dict[str, float]) -> str:
+        return "{boxes:.0f} boxes".format_map(figures)
+
     def is_met(self, figures: dict[str, float]) -> bool:
         return figures["kept"] >= 98
 
@@ -89,7 +98,7 @@ class Detection(Task):
 @dataclass
 class Mask(Task):
     threshold: float
-    unit = "IoU, %"
+    unit = "IoU with float's mask, %"
 
     def tally(self, expected: Outputs, actual: Outputs, label: int | None) -> Tally:
         before, after = expected[0] > self.threshold, actual[0] > self.threshold
@@ -108,7 +117,7 @@ class Mask(Task):
 class Picture(Task):
     """An image in 0..1."""
 
-    unit = "PSNR, dB"
+    unit = "PSNR against float, dB"
 
     def tally(self, expected: Outputs, actual: Outputs, label: int | None) -> Tally:
         error = actual[0].clip(0, 1) - expected[0].clip(0, 1)

@@ -1,7 +1,6 @@
 """One case of the accuracy benchmark, ready to score any engine against float."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -88,8 +87,3 @@ class Trial:
 
     def score(self, run: Runner, count: int | None = None) -> Score:
         return Score.of(self.task, self.tallies(run, count))
-
-
-def timed(work: Callable[[], qfuse.Model]) -> tuple[qfuse.Model, float]:
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start

@@ -14,6 +14,7 @@ import onnx_part
 import overheads_part
 import photos
 import report
+from engines import stop_usage_reports
 
 PARTS = {
     "onnx": onnx_part.run,
@@ -64,8 +65,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    # The peers would otherwise send usage reports, from threads of their own.
-    os.environ.update(NNCF_CI="1", OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
+    stop_usage_reports()
     options.cache.mkdir(parents=True, exist_ok=True)
     if {"onnx", "mxnet", "fusions"} & set(options.parts):
         options.calib = options.calib or photos.write_calibration_photos(options.cache / "photos")

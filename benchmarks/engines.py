@@ -21,6 +21,11 @@ Inputs = Floats | dict[str, NDArray[Any]]
 LONG_RUN = 0.5
 
 
+def stop_usage_reports() -> None:
+    """The peers would otherwise send them, from threads of their own."""
+    os.environ.update(NNCF_CI="1", OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
+
+
 def wait_until_idle() -> None:
     """Thread pools spin for a while after a run, which would take cores from the engine whose turn is next."""
     interval = 0.02
