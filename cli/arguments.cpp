@@ -128,9 +128,13 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
   add_model_output(command, arguments);
   add_repeatable(command, "--validate", arguments.validation, "Samples to check on, instead of holding some back")
       ->type_name("DATA");
-  command.add_option("--tolerance", arguments.quantize.tolerance, "Scales the error that is accepted; 1 by default")
+  command
+      .add_option("--tolerance", arguments.quantize.tolerance,
+                  "Scales the error that is accepted; 1 by default. Layers go back to float until it holds")
       ->check(positive(INFINITY))
       ->type_name("X|inf");
+  command.add_flag("--portable", arguments.quantize.portable,
+                   "Round each layer's result too, so that ONNX Runtime runs the file fast");
   add_repeatable(command, "--keep-float-op", arguments.quantize.keep_float_ops,
                  "An operator to leave in float, such as Conv")
       ->type_name("OP");

@@ -32,7 +32,7 @@ struct Arguments {
   bool external_data = false;
   bool json = false;
 
-  QuantizeOptions quantize;
+  QuantizeJob quantize;
   RunOptions run;
   BenchOptions bench;
   EvalOptions eval;

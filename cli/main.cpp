@@ -37,7 +37,7 @@ void check_output(const Arguments& arguments) {
 
 QuantizeReport quantize_and_save(const Arguments& arguments, const Progress& progress) {
   check_output(arguments);
-  QuantizeOptions options = arguments.quantize;
+  QuantizeJob options = arguments.quantize;
   options.progress = progress;
   if (!arguments.ranges.empty()) options.ranges = read_ranges(arguments.ranges);
   DataSet example = arguments.data;

@@ -119,6 +119,7 @@ Recipe to_recipe(const nb::dict& choices) {
   Recipe recipe{.calibration = calibrations.named(to_text(choices["calibration"])),
                 .mode = modes.named(to_text(choices["mode"])),
                 .granularity = granularities.named(to_text(choices["granularity"])),
+                .portable = nb::cast<bool>(choices["portable"]),
                 .keep_float = to_texts(choices["keep_float"]),
                 .keep_float_ops = to_texts(choices["keep_float_ops"])};
   if (const nb::object percentile = choices["percentile"]; !percentile.is_none()) {
@@ -179,9 +180,17 @@ SampleStream stream_of(const Model& model, nb::handle iterator, std::optional<in
   return {[next] { return call_back(next); }, count};
 }
 
+/// Like the stream, it holds no reference to `metric`.
+std::function<double(const Model&)> metric_of(nb::handle metric) {
+  return [metric](const Model& model) {
+    return call_back([&] { return nb::cast<double>(metric(nb::cast(model, nb::rv_policy::copy))); });
+  };
+}
+
 nb::tuple quantize_samples(const Model& model, nb::handle samples, std::optional<int64_t> count, double tolerance,
-                           nb::handle validate, const nb::dict& recipe) {
-  QuantizeOptions options{to_recipe(recipe), tolerance};
+                           nb::handle validate, nb::handle metric, const nb::dict& recipe) {
+  QuantizeJob options{{to_recipe(recipe), tolerance}};
+  if (!metric.is_none()) options.model_metric = metric_of(metric);
   if (!validate.is_none()) options.validate = stream_of(model, validate, std::nullopt);
   options.progress = [](std::string_view, int64_t, std::optional<int64_t>) { call_back([] {}); };  // For Ctrl-C.
   try {
@@ -223,7 +232,7 @@ void define_module(nb::module_& module) {
   module.def("load", load, "source"_a.none(), "threads"_a, "precision"_a.none(), "disable"_a, "params"_a.none(),
              "shapes"_a, "outputs"_a, "keep_float"_a, "sample_shapes"_a);
   module.def("quantize", quantize_samples, "model"_a, "samples"_a, "count"_a.none(), "tolerance"_a, "validate"_a.none(),
-             "recipe"_a);
+             "metric"_a.none(), "recipe"_a);
   module.def("fusions", [] {
     nb::dict summaries;
     for (const FusionInfo& fusion : fusions()) summaries[to_python(fusion.name)] = to_python(fusion.summary);

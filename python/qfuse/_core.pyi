@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from os import PathLike
 from typing import Any, TypeAlias
 
@@ -37,6 +37,7 @@ def quantize(
     count: int | None,
     tolerance: float,
     validate: Iterator[object] | None,
+    metric: Callable[[Model], float] | None,
     recipe: dict[str, object],
 ) -> tuple[Model, dict[str, Any]]: ...
 def fusions() -> dict[str, str]: ...

@@ -1,10 +1,11 @@
 """Loading, running and quantizing models."""
 
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any, SupportsFloat, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -103,6 +104,13 @@ def _by_name(items: object) -> dict[str, Any]:
     return dict(items) if isinstance(items, Mapping) else {"": items}
 
 
+def _score(metric: Callable[[Model], SupportsFloat], native: _core.Model) -> float:
+    score = metric(Model(native))
+    if not isinstance(score, SupportsFloat) or getattr(score, "ndim", 0) > 0:
+        raise _core.Error(f"the metric must give one number, not {type(score).__name__}")
+    return float(score)
+
+
 def load(
     source: _Source,
     *,
@@ -136,6 +144,8 @@ def quantize(
     *,
     tolerance: float = 1.0,
     validate: Iterable[Inputs] | None = None,
+    metric: Callable[[Model], SupportsFloat] | None = None,
+    portable: bool = False,
     keep_float: str | Iterable[str] = (),
     keep_float_ops: str | Iterable[str] = (),
     calibration: str = "mse",
@@ -144,11 +154,17 @@ def quantize(
     mode: str = "smart",
     granularity: str = "channel",
 ) -> Model:
-    """Makes an INT8 model, checked against float. One that is past the limits is an `Error`.
+    """Makes an INT8 model, checked against float.
+
+    Layers go back to float by themselves until the limits hold. If nothing useful can stay in INT8, it is an `Error`.
 
     `samples` is read once, and each is copied, so a generator may reuse its buffer. Some are held back for the check,
     unless `validate` gives others. `tolerance` scales the error that is accepted. `keep_float` names nodes to leave in
-    float, with shell-style patterns, and `keep_float_ops` operators.
+    float, with shell-style patterns, and `keep_float_ops` operators. `portable` also rounds each layer's result, so
+    that ONNX Runtime runs the file fast.
+
+    `metric` scores a `Model`, higher being better: first the float one, then each INT8 candidate. It decides in place
+    of the limits, and may fall by 1% times `tolerance`.
 
     `calibration` finds the activations' ranges: "mse", "minmax", "entropy", "percentile" (with `percentile`), or "none"
     to find them in each run. `ranges` replaces those of the values that it names. Where no range is left to calibrate,
@@ -156,6 +172,8 @@ def quantize(
     """
     if ranges is not None and not isinstance(ranges, Mapping):
         raise _core.Error(f"ranges maps names to (min, max), so it cannot be {type(ranges).__name__}")
+    if metric is not None and not callable(metric):
+        raise _core.Error(f"metric is a function that scores a model, so it cannot be {type(metric).__name__}")
     samples = () if samples is None else samples
     count = len(samples) if isinstance(samples, Sized) else None
     stream = iter(samples)
@@ -171,11 +189,13 @@ def quantize(
         "calibration": calibration,
         "percentile": percentile,
         "ranges": dict(ranges or {}),
+        "portable": bool(portable),
         "mode": mode,
         "granularity": granularity,
     }
     checks = None if validate is None else iter(validate)
-    native, report = _core.quantize(model._native, stream, count, tolerance, checks, recipe)
+    score = None if metric is None else partial(_score, metric)
+    native, report = _core.quantize(model._native, stream, count, tolerance, checks, score, recipe)
     return Model(native, Report._from_native(report))
 
 

@@ -57,20 +57,35 @@ void measure_speed(const Model& original, const Model& int8, Tensors sample, con
   report.int8_ms = 1000 * quantile(int8_times, 0.5);
 }
 
-QuantizedModel quantize_and_measure(const Model& model, SampleStream samples, QuantizeOptions options,
+/// Through its bytes, so that what is scored, timed and returned is what a later load gives.
+Model load_like(const Model& original, const Graph& graph) {
+  Source source = reread(graph);
+  source.data_files = original.data_files();  // A save must spare them.
+  const LoadOptions& options = original.options();
+  return {std::move(source), {options.threads, options.precision, options.disable}};
+}
+
+std::function<double(const Graph&)> graph_metric(const Model& model, std::function<double(const Model&)> metric) {
+  return [&model, metric = std::move(metric)](const Graph& graph) {
+    const bool is_float = &graph == &model.graph();
+    const double score = metric(is_float ? model : load_like(model, graph));
+    require(std::isfinite(score), "the metric must give a finite number, but gave {} for {} model", score,
+            is_float ? "the float" : "an INT8");
+    return score;
+  };
+}
+
+QuantizedModel quantize_and_measure(const Model& model, SampleStream samples, QuantizeJob job,
                                     const ImageOptions& image_options) {
-  const Progress progress = options.progress;
-  options.threads = model.threads();
+  const Progress progress = job.progress;
+  job.threads = model.threads();
+  if (job.model_metric) job.metric = graph_metric(model, job.model_metric);
   add_missing_batch_axes(samples, model);
-  if (options.validate) add_missing_batch_axes(*options.validate, model);
-  Quantized quantized = quantize_graph(model.graph(), std::move(samples), std::move(options));
+  if (job.validate) add_missing_batch_axes(*job.validate, model);
+  Quantized quantized = quantize_graph(model.graph(), std::move(samples), job);
   image_options.store_in(quantized.graph.metadata);
 
-  // Through its bytes, so that what is timed and returned is what a later load gives.
-  Source source = reread(quantized.graph);
-  source.data_files = model.data_files();  // A save must spare them.
-  const LoadOptions same{model.options().threads, model.options().precision, model.options().disable};
-  QuantizedModel result{Model(std::move(source), same), {std::move(quantized.report)}};
+  QuantizedModel result{load_like(model, quantized.graph), {std::move(quantized.report)}};
   result.report.float_bytes = model.file_size();
   result.report.int8_bytes = result.model.file_size();
   if (!quantized.sample.empty()) measure_speed(model, result.model, quantized.sample, progress, result.report);
@@ -79,13 +94,13 @@ QuantizedModel quantize_and_measure(const Model& model, SampleStream samples, Qu
 
 }  // namespace
 
-QuantizedModel quantize(const Model& model, SampleStream samples, QuantizeOptions options) {
+QuantizedModel quantize(const Model& model, SampleStream samples, QuantizeJob job) {
   return with_plain_errors(
-      [&] { return quantize_and_measure(model, std::move(samples), std::move(options), model.image_options()); });
+      [&] { return quantize_and_measure(model, std::move(samples), std::move(job), model.image_options()); });
 }
 
 QuantizedModel quantize(const Model& model, const DataSet& calibration,
-                        const std::vector<std::filesystem::path>& validation, QuantizeOptions options) {
+                        const std::vector<std::filesystem::path>& validation, QuantizeJob job) {
   return with_plain_errors([&] {
     const ImageOptions image_options = image_options_for(model, calibration);
     // Arrays never use the options, but a later run on images will.
@@ -95,8 +110,8 @@ QuantizedModel quantize(const Model& model, const DataSet& calibration,
       const Preprocessor trial(ImageSettings(image_options), model.inputs()[0].type);
     }
     SampleStream samples = calibration.paths.empty() ? no_samples() : stream_of(open_samples(model, calibration));
-    if (!validation.empty()) options.validate = stream_of(open_samples(model, {validation, image_options}));
-    return quantize_and_measure(model, std::move(samples), std::move(options), image_options);
+    if (!validation.empty()) job.validate = stream_of(open_samples(model, {validation, image_options}));
+    return quantize_and_measure(model, std::move(samples), std::move(job), image_options);
   });
 }
 
