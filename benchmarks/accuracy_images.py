@@ -46,7 +46,7 @@ class Pixels:
         else:
             image = ImageOps.pad(image, size, color=(self.letterbox,) * 3, centering=(0, 0))
         planes = [image.convert("L") if colour == "L" else image.getchannel(colour) for colour in self.colours]
-        x = (np.stack(planes, axis=-1) - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
+        x = (np.array(planes).transpose(1, 2, 0) - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
         return np.ascontiguousarray((x if self.channels_last else x.transpose(2, 0, 1))[None], np.float32)
 
 

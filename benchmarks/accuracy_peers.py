@@ -96,8 +96,9 @@ def onnxruntime_tuned(trial: Trial, scratch: Path) -> Settings:
 def nncf_tuned(trial: Trial, scratch: Path) -> Settings:
     import nncf
     import openvino
+    from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
-    def quantize(overflow_fix: Any, **options: Any) -> Runner:
+    def quantize(advanced: dict[str, Any], **options: Any) -> Runner:
         core = openvino.Core()
         network = core.read_model(trial.onnx_file)
         network.reshape({name: openvino.PartialShape(x.shape) for name, x in trial.calibration[0].items()})
@@ -106,7 +107,7 @@ def nncf_tuned(trial: Trial, scratch: Path) -> Settings:
             nncf.Dataset(trial.calibration),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(trial.calibration),
-            advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=overflow_fix),
+            advanced_parameters=nncf.AdvancedQuantizationParameters(**advanced),
             **options,
         )
         settings = {"INFERENCE_NUM_THREADS": trial.store.threads, "INFERENCE_PRECISION_HINT": "f32"}
@@ -118,10 +119,13 @@ def nncf_tuned(trial: Trial, scratch: Path) -> Settings:
         return run
 
     nncf.set_log_level(logging.ERROR)
-    yield "mixed, 7-bit weights", partial(quantize, nncf.OverflowFix.ENABLE)
-    yield "mixed", partial(quantize, nncf.OverflowFix.FIRST_LAYER)
+    minmax = {"activations_range_estimator_params": RangeEstimatorParametersSet.MINMAX}
+    narrow = {**minmax, "overflow_fix": nncf.OverflowFix.ENABLE}
+    yield "default ranges", partial(quantize, {})
+    yield "minmax", partial(quantize, minmax)
+    yield "minmax, 7-bit weights", partial(quantize, narrow)
     if any(node.op_type in ("Erf", "Gelu") for node in onnx.load(trial.onnx_file).graph.node):
-        yield "transformer", partial(quantize, nncf.OverflowFix.ENABLE, model_type=nncf.ModelType.TRANSFORMER)
+        yield "transformer", partial(quantize, narrow, model_type=nncf.ModelType.TRANSFORMER)
 
 
 @dataclass

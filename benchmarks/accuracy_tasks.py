@@ -102,7 +102,7 @@ class Mask(Task):
 
     def tally(self, expected: Outputs, actual: Outputs, label: int | None) -> Tally:
         before, after = expected[0] > self.threshold, actual[0] > self.threshold
-        return {"both": np.sum(before & after), "either": np.sum(before | after)}
+        return {"both": int(np.sum(before & after)), "either": int(np.sum(before | after))}
 
     def figures(self, sums: Tally) -> dict[str, float]:
         return {"iou": 100 * sums["both"] / sums["either"]}
