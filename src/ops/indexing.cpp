@@ -32,15 +32,16 @@ std::vector<int64_t> element_positions(const Tensor& data, const Tensor& indices
   return positions;
 }
 
-/// The shape of all the slices that tuples of indices point at.
-Dims sliced_shape(const Operands& in, int64_t batch_dims) {
+/// The shape of all the slices that tuples of indices point at. Even its rank depends on the tuples' length.
+std::optional<Dims> sliced_shape(const Operands& in, int64_t batch_dims) {
   const Type& data = in[0];
   const Type& indices = integers(in, 1);
   require(batch_dims >= 0 && batch_dims < indices.rank(), "the indices {} have no axis after {} batch axes", indices,
           batch_dims);
   const Dim& tuple = indices.shape.back();
-  require(tuple.is_constant() && tuple.value() <= data.rank() - batch_dims,
-          "the last size of the indices {} must be fixed, and fit the rank of the data {}", indices, data);
+  if (!tuple.is_constant()) return std::nullopt;
+  require(tuple.value() <= data.rank() - batch_dims, "the last size of the indices {} must fit the rank of the data {}",
+          indices, data);
   for (int64_t axis = 0; axis < batch_dims; ++axis)
     require(!never_equal(data.shape[axis], indices.shape[axis]), "the data {} and the indices {} differ on axis {}",
             data, indices, axis);
@@ -110,7 +111,10 @@ void GatherElements::evaluate(Tensors in, Tensors out) const {
   gather_slices(in[0], 1, 1, element_positions(in[0], in[1], axis), out[0]);
 }
 
-Type GatherND::infer(const Operands& in) const { return in[0].with_shape(sliced_shape(in, batch_dims)); }
+Type GatherND::infer(const Operands& in) const {
+  const std::optional<Dims> shape = sliced_shape(in, batch_dims);
+  return shape ? in[0].with_shape(*shape) : Type::unranked(in[0].dtype);
+}
 
 void GatherND::evaluate(Tensors in, Tensors out) const {
   const Slices slices = slices_at(in[0], in[1], batch_dims);
@@ -126,7 +130,9 @@ void ScatterElements::evaluate(Tensors in, Tensors out) const {
   scatter(in, out[0], {1, element_positions(in[0], in[1], axis)}, reduction);
 }
 
-Type ScatterND::infer(const Operands& in) const { return scattered_type(in, sliced_shape(in, 0), reduction); }
+Type ScatterND::infer(const Operands& in) const {
+  return scattered_type(in, sliced_shape(in, 0).value_or(in[2].shape), reduction);
+}
 
 void ScatterND::evaluate(Tensors in, Tensors out) const { scatter(in, out[0], slices_at(in[0], in[1], 0), reduction); }
 

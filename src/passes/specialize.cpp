@@ -1,6 +1,7 @@
 #include "graph/copying.hpp"
 #include "graph/folding.hpp"
 #include "ops/control.hpp"
+#include "ops/indexing.hpp"
 #include "ops/quantization.hpp"
 #include "ops/shape.hpp"
 #include "passes/regions.hpp"
@@ -73,7 +74,7 @@ class Specializer {
     }
     std::vector<Fact> results =
         in_node([&] { return is_weights(node) ? op.infer(actual) : infer_and_fold(op, actual); });
-    if (node.op.is_deferred()) in_node([&] { fix_rank(op, inputs, actual); });
+    if (node.op.is_deferred()) in_node([&] { fix_rank(node, op, inputs, actual); });
     const Node& added = add_node_like(graph(), node, std::move(op), std::move(inputs));
     require(!added.op.is_deferred(), "{}: its rank depends on sizes in a way that is not supported", node);
     std::vector<Twin> outputs;
@@ -83,7 +84,7 @@ class Specializer {
   }
 
   /// Makes constants of the inputs without which the node has no rank.
-  void fix_rank(Op& op, std::vector<Value*>& inputs, const Operands& actual) {
+  void fix_rank(const Node& node, Op& op, std::vector<Value*>& inputs, const Operands& actual) {
     const auto has_rank = [&] {
       return std::ranges::all_of(op.infer(Operands({inputs.begin(), inputs.end()})), &Type::has_rank, &Fact::type);
     };
@@ -91,6 +92,11 @@ class Specializer {
     const std::vector<bool> deciding = op.deciding_inputs(actual);
     for (int64_t index = actual.size() - 1; index >= 0 && !has_rank(); --index)
       if (deciding[index] && actual.fact(index).constant) inputs[index] = choose(actual.fact(index).constant);
+    if (op.is<ops::GatherND>() && !has_rank()) {
+      Shape sizes(actual[1].rank(), 0);
+      sizes.back() = actual[1].shape.back().value();
+      inputs[1] = graph().add_node(ops::Reshape{}, {inputs[1], choose(Tensor::vector(sizes))}, node.name).output();
+    }
     if (!op.is<ops::Squeeze>() || has_rank()) return;
     std::vector<int64_t> axes;
     for (int64_t axis = 0; axis < actual[0].rank(); ++axis)

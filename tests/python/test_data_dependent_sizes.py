@@ -202,3 +202,13 @@ def test_an_error_inside_a_region_names_its_node():
     model = g.model(g.ReduceSum(g.Gather(g.weights(2), g.NonZero(g.input([9])), name="lookup")))
     with pytest.raises(qfuse.Error, match=r"'lookup'.*out of range"):
         qfuse.load(model).run({"x": np.ones(9, np.float32)})
+
+
+def test_tuples_of_indices_whose_length_only_a_run_tells():
+    g = Builder()
+    x = g.input([3, 4, 5])
+    indices = g.input([2, "length"], np.int64)
+    picked = g.Relu(g.GatherND(x, indices))
+    model = g.model(g.Reshape(picked, [-1]), g.ScatterND(x, indices, picked))
+    feeds = g.feeds(length=1)
+    check(model, [feeds | {indices: np.array([[2, 1, 4], [0, 3, 1]])[:, :length].copy()} for length in (1, 3, 2)])
