@@ -10,6 +10,7 @@
 #include "api/examples.hpp"
 #include "api/printable.hpp"
 #include "api/quantize.hpp"
+#include "base/interruption.hpp"
 #include "convert.hpp"
 #include "formats/onnx/onnx.hpp"
 
@@ -212,6 +213,12 @@ void define_error(nb::module_& module) {
           std::rethrow_exception(exception);
         } catch (const Error& error) {
           PyErr_SetString(static_cast<PyObject*>(error_type), printable(error.what()).c_str());
+        } catch (const PythonException& carried) {
+          try {
+            std::rethrow_exception(carried.exception);
+          } catch (nb::python_error& raised) {
+            raised.restore();
+          }
         }
       },
       type);
@@ -221,6 +228,7 @@ void define_module(nb::module_& module) {
   using namespace nb::literals;
   module.attr("__version__") = QFUSE_VERSION;
   define_error(module);
+  Interruptible::check = [] { call_back([] {}); };
   nb::class_<Model>(module, "Model")
       .def("inputs", [](const Model& model) { return list_of(model.inputs(), describe_port); })
       .def("outputs", [](const Model& model) { return list_of(model.outputs(), describe_port); })

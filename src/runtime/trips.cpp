@@ -1,5 +1,6 @@
 #include "runtime/trips.hpp"
 
+#include "base/interruption.hpp"
 #include "base/strided.hpp"
 #include "graph/copying.hpp"
 #include "ops/control.hpp"
@@ -91,7 +92,9 @@ std::vector<Tensor> run_loop(const Node& node, Tensors inputs, const Body& body)
   taken[0] = Tensor(DType::i64, to_shape(graph.inputs()[0]->type.shape));
   taken[1] = Tensor::of(to_shape(graph.inputs()[1]->type.shape), std::vector{true});
   std::vector<Stack> stacks(node.outputs.size() - carried.size());
+  Interruptible work;
   for (int64_t trip = 0; trip < most; ++trip) {
+    work.poll();
     taken[0].elements<int64_t>()[0] = trip;
     if (!condition_of(take_trip(body, taken, carried, stacks)[0])) break;
   }

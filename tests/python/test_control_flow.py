@@ -1,6 +1,7 @@
 """If, Loop, Scan and sequences against ONNX Runtime, as they are read and as they are written again."""
 
 import json
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -357,3 +358,16 @@ def test_misused_sequence_is_refused(build, cause):
     g = Builder()
     with pytest.raises(qfuse.Error, match=cause):
         qfuse.load(unchecked(g, build(g, g.input([4])))).run(g.feeds())
+
+
+def test_ctrl_c_ends_an_endless_loop():
+    g = Builder()
+    endless = loop_body(g, [[2]], lambda inner, _, going, x: [inner.Identity(going), inner.Neg(x)])
+    model = qfuse.load(unchecked(g, g.Loop(None, np.array(True), g.input([2]), body=endless)))
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            model.run(g.feeds())
+    finally:
+        signal.signal(signal.SIGALRM, previous)
