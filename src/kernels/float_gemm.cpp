@@ -1,5 +1,7 @@
 #include "kernels/float_gemm.hpp"
 
+#include <cmath>
+
 #include "kernels/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -17,6 +19,25 @@ constexpr int tile_rows(int vectors) {
   return (lanes == 16 ? std::array{8, 8, 8, 6} : std::array{8, 6, 4, 2})[vectors - 1];
 }
 
+/// Where two vectors along the depth overlap, the second has weights of zero, and an infinity there would give NaN.
+/// This makes each such sum again, taking every element once.
+HWY_NOINLINE void redo_nans(const FloatProduct& product, int64_t outputs) {
+  for (int64_t row = 0; row < product.row_count; ++row)
+    for (int64_t output = 0; output < outputs; ++output) {
+      float& sum = product.sink.output.data[row * product.sink.output.stride + output];
+      if (!std::isnan(sum)) continue;
+      sum = product.start[output * lanes];
+      const float* weights = product.weights.data + output * lanes;
+      for (int64_t done = 0; const int64_t offset : product.offsets) {
+        const auto* elements = reinterpret_cast<const float*>(product.rows[row] + product.shift + offset);
+        for (int64_t lane = std::max<int64_t>(done - offset, 0) / 4; lane < lanes; ++lane)
+          sum += elements[lane] * weights[lane];
+        done = offset + lanes * 4;
+        weights += product.weights.stride;
+      }
+    }
+}
+
 template <int vectors, bool along_depth>
 class Panel {
  public:
@@ -25,6 +46,7 @@ class Panel {
     Panel panel(product);
     for_each_tile<rows>(product.row_count, ceil_div(product.row_count, rows),
                         [&]<int height>(int64_t row) QFUSE_INLINE { panel.multiply_tile<height>(row); });
+    if (along_depth && panel.met_nan_) redo_nans(product, vectors);
   }
 
  private:
@@ -70,18 +92,23 @@ class Panel {
         sum = hn::Add(sum, hn::LoadU(f32, earlier + (row + i / vectors) * stride + i % vectors * lanes));
       });
     const FloatSink& sink = product_.sink;
-    if constexpr (along_depth)
+    if constexpr (along_depth) {
+      F32 total = hn::Zero(f32);
       unrolled<rows * vectors>([&](int i) QFUSE_INLINE {
+        total = hn::Add(total, sums[i / vectors][i % vectors]);
         sink.output.data[(row + i / vectors) * sink.output.stride + i % vectors] =
             hn::ReduceSum(f32, sums[i / vectors][i % vectors]);
       });
-    else
+      met_nan_ |= !hn::AllFalse(f32, hn::IsNaN(total));
+    } else {
       drain(sink, sums, row, 0);
+    }
   }
 
   const FloatProduct& product_;
   const char* ahead_;
   int64_t ahead_step_ = 0;
+  bool met_nan_ = false;
 };
 
 FloatGemm describe_float_gemm() {

@@ -122,3 +122,18 @@ def test_a_convolution_whose_weights_are_an_input(image, group):
     operands = g.input([2, 6, *image]), g.input([6, 6 // group, *[3] * len(image)]), g.input([6])
     y = g.Conv(*operands[: 2 if group == 2 else 3], group=group, pads=[1] * 2 * len(image))
     assert family(only(check(g.model(y), g.feeds()), "conv")) == "packing"
+
+
+@pytest.mark.parametrize("kernel", ["narrow", "product"])
+def test_an_infinity_where_two_vectors_overlap_stays_one(kernel):
+    g, depth = Builder(), 67
+    column = np.abs(g.array([depth, 1])) + 0.1
+    x = g.input([depth + 2, depth])
+    y = g.MatMul(x, column if kernel == "narrow" else g.input([depth, 1]))
+    feeds = g.feeds() | ({} if kernel == "narrow" else {"x1": column})
+    np.fill_diagonal(feeds["x"], np.inf)
+    feeds["x"][depth, depth - 5] = np.nan
+    loaded = qfuse.load(g.model(y))
+    assert family(only(loaded.plan(feeds), "matmul")) == kernel
+    expected = (feeds["x"] * column.T).sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(loaded.run(feeds)[y], expected, rtol=1e-5, atol=1e-5)
