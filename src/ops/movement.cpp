@@ -201,7 +201,9 @@ double PadBoxes::count() const {
 
 void PadBoxes::for_each(const Layout& input, const Layout& output, const Visit& visit, int64_t axis) const {
   if (axis == output.rank()) return visit(input, output);
-  for (int64_t start = 0; const auto& [count, from, step] : axes_[axis]) {
+  for (int64_t start = 0; const auto& [length, from, step] : axes_[axis]) {
+    if (start == output.shape[axis]) break;
+    const int64_t count = std::min(length, output.shape[axis] - start);
     const Layout part = output.sliced(axis, std::exchange(start, start + count), count);
     from ? for_each(input.sliced(axis, *from, count, step), part, visit, axis + 1) : visit(std::nullopt, part);
   }

@@ -61,6 +61,7 @@ class PadBoxes {
   /// At least the number of boxes.
   double count() const;
   using Visit = std::function<void(const std::optional<Layout>& from, const Layout& to)>;
+  /// The output may end early along any axis.
   void for_each(const Layout& input, const Layout& output, const Visit& visit, int64_t axis = 0) const;
 
  private:

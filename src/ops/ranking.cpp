@@ -59,10 +59,13 @@ class Shortlist {
   explicit Shortlist(int64_t length) : length_(length) {}
 
   void offer(uint64_t key, int64_t index) {
-    if (is_full_ && key >= worst_) return;
+    if (to_beat() >= 0 && key >= worst_.key) return;
     entries_.push_back({key, index});
     if (std::ssize(entries_) >= 2 * length_ + 32) trim();
   }
+
+  /// The index of an entry that any further one must beat, or -1 while there is room.
+  int64_t to_beat() const { return worst_.index; }
 
   /// Calls `visit(index)` for the entries in order, and starts afresh.
   template <class Visit>
@@ -71,7 +74,7 @@ class Shortlist {
     sort();
     for (const Entry& entry : entries_) visit(entry.index);
     entries_.clear();
-    is_full_ = false;
+    worst_.index = -1;
   }
 
  private:
@@ -83,16 +86,24 @@ class Shortlist {
     if (std::ssize(entries_) <= length_) return;
     std::nth_element(entries_.begin(), entries_.begin() + length_ - 1, entries_.end(), precedes);
     entries_.resize(length_);
-    worst_ = entries_.back().key;
-    is_full_ = true;
+    worst_ = entries_.back();
   }
   void sort() { std::sort(entries_.begin(), entries_.end(), precedes); }
 
   int64_t length_;
   std::vector<Entry> entries_;
-  bool is_full_ = false;
-  uint64_t worst_ = 0;
+  Entry worst_{0, -1};
 };
+
+/// The first index from `i` on whose element is not surely worse than `bound` or equal to it, or else `length`.
+template <class T>
+int64_t next_candidate(const T* first, int64_t stride, int64_t i, int64_t length, T bound, bool largest) {
+  if (largest)
+    while (i < length && first[i * stride] <= bound) ++i;
+  else
+    while (i < length && first[i * stride] >= bound) ++i;
+  return i;
+}
 
 }  // namespace
 
@@ -130,7 +141,11 @@ void TopK::evaluate(Tensors in, Tensors out) const {
       const std::span<T> values = out[0].elements<T>();
       for (int64_t line = share.begin; line < share.end; ++line) {
         const T* first = &in[0].elements<T>()[from.start(line)];
-        for (int64_t i = 0; i < from.length; ++i) best.offer(key_of(first[i * from.width]) ^ flip, i);
+        for (int64_t i = 0; i < from.length; ++i) {
+          if (best.to_beat() >= 0)
+            i = next_candidate(first, from.width, i, from.length, first[best.to_beat() * from.width], largest != 0);
+          if (i < from.length) best.offer(key_of(first[i * from.width]) ^ flip, i);
+        }
         int64_t at = to.start(line);
         best.finish([&](int64_t index) {
           values[at] = first[index * from.width];

@@ -8,6 +8,7 @@
 #include "ops/movement.hpp"
 #include "ops/rearrange.hpp"
 #include "ops/resize.hpp"
+#include "ops/shape.hpp"
 #include "runtime/memory_order.hpp"
 
 // The operators that move elements to new places. Most are a few strided copies, which take any layouts.
@@ -50,6 +51,22 @@ bool rearrange_as(Planner& planner, const Node& node) {
   return op && copy_as(planner, node, [&](const Layout& from, const Layout& to) { return op->pair(from, to); });
 }
 
+/// A value's layout up to the last place along each axis that is read, if only a Slice reads it. Detectors pad their
+/// boxes to a great many, and then keep the first hundred.
+Layout part_that_is_read(const Planner& planner, const Value* value, Layout layout) {
+  if (value->readers.size() != 1 || !value->readers[0]->op.is<ops::Slice>() || planner.is_output(value)) return layout;
+  const Node& slice = *value->readers[0];
+  if (slice.input(0) != value) return layout;
+  for (int64_t axis = 0; axis < layout.rank(); ++axis) {
+    Layout places{planner.shape(value), std::vector<int64_t>(layout.rank())};
+    places.strides[axis] = 1;
+    places = slice.op.view(places, planner.operands(slice), planner.shape(slice.output())).value();
+    const int64_t last = places.offset + std::max<int64_t>((places.shape[axis] - 1) * places.strides[axis], 0);
+    layout.shape[axis] = std::min(std::max<int64_t>(last, 0) + 1, layout.shape[axis]);
+  }
+  return layout;
+}
+
 bool pad(Planner& planner, const Node& node) {
   constexpr int64_t value_input = 2;
   const auto* op = node.op.as<ops::Pad>();
@@ -64,7 +81,8 @@ bool pad(Planner& planner, const Node& node) {
   value.layout = {.offset = value.layout.offset};
   std::vector<Placed> from;
   std::vector<Placed> to;
-  boxes.for_each(input.layout, output.layout, [&](const std::optional<Layout>& source, const Layout& target) {
+  const Layout needed = part_that_is_read(planner, node.output(), output.layout);
+  boxes.for_each(input.layout, needed, [&](const std::optional<Layout>& source, const Layout& target) {
     from.push_back(source ? input : value);
     from.back().layout = source ? *source : value.layout.broadcast_to(target.shape);
     to.push_back({output.buffer, output.dtype, target});

@@ -55,6 +55,7 @@ class Planner {
   PackedWeights& weights() const { return weights_; }
   Shape shape(const Value* value) const { return to_shape(facts_[value->id]->type.shape); }
   Operands operands(const Node& node) const;
+  bool is_output(const Value* value) const { return graph_.is_output(value); }
 
   /// The value as it lies.
   Placed placed(const Value* value);

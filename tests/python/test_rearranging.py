@@ -212,3 +212,12 @@ def test_no_real_model_has_a_plain_step_on_more_than_a_few_elements(shared_data)
         for step in (step for step in model.plan(feeds) if step.kernel == "plain"):
             sizes = [int(size) for size in step.output.split("[")[1][:-1].split(",") if size]
             assert np.prod(sizes) <= 16 and not step.op.startswith("reduce"), (path.name, step)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "wrap"])
+@pytest.mark.parametrize("bounds", [(0, 3, 1), (1, 9, 3), (8, 2, -2), (0, 99, 1)], ids=str)
+def test_a_pad_writes_enough_for_the_slice_behind_it(mode, bounds):
+    g = Builder()
+    padded = g.Pad(g.input([2, 6, 5]), [0, 2, 1, 0, 4, 3], mode=mode)
+    start, end, step = bounds
+    check(g.model(g.Slice(padded, [start, 1], [end, 4], [1, 2], [step, 1])), g.feeds(), compare=assert_same)
