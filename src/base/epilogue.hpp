@@ -23,8 +23,8 @@ struct Stage {
     round,       // To the levels of a byte with scale alpha and zero point beta: a Q/DQ pair.
     clamp,       // To [alpha, beta].
     leaky_relu,  // alpha * x below zero.
-    prelu,       // The channel's slope times x below zero. At most once in an epilogue.
-    slope,       // The same on both sides of zero. An epilogue has this or `prelu`.
+    prelu,       // The channel's slope times x below zero.
+    slope,       // The same on both sides of zero.
     sigmoid,
     tanh,
     silu,
@@ -49,6 +49,7 @@ struct Stage {
 
   bool operator==(const Stage&) const = default;
   bool takes_addend() const { return kind <= Kind::divide; }
+  bool takes_slopes() const { return kind == Kind::prelu || kind == Kind::slope; }
 };
 
 /// What every kernel does with its results, in float: y = fma(x, scale[c], bias[c]), then the stages, then the store.
@@ -63,15 +64,15 @@ struct Epilogue {
   std::optional<Quantization> addend{};
   DType dtype = DType::f32;
   Quantization output{};
-  /// One for each channel, if a stage is `prelu` or `slope`.
-  std::vector<float> slopes{};
+  /// For each stage that takes slopes, in their order, one for each channel.
+  std::vector<std::vector<float>> slopes{};
   /// f32 or bf16.
   DType float_addend = DType::f32;
 
   bool has_addend() const { return std::ranges::any_of(stages, &Stage::takes_addend); }
   bool only_stores() const { return scale.empty() && stages.empty(); }
   /// How many channels it has constants for, or 0 if it treats all alike.
-  int64_t channels() const { return std::max(std::ssize(scale), std::ssize(slopes)); }
+  int64_t channels() const { return std::ssize(slopes.empty() ? scale : slopes[0]); }
 };
 
 }  // namespace qfuse

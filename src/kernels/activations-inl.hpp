@@ -37,6 +37,13 @@ HWY_INLINE F32 relu(F32 x) { return hn::Max(all(0), x); }
 HWY_INLINE F32 size_up_to(float limit, F32 x) { return hn::Min(all(limit), hn::Abs(x)); }
 HWY_INLINE F32 leaky_relu(F32 x, F32 slope) { return hn::IfNegativeThenElse(x, hn::Mul(x, slope), x); }
 
+HWY_INLINE F32 hard_sigmoid(F32 x, F32 alpha, F32 beta) { return clamp(multiply_add(x, alpha, beta), all(0), all(1)); }
+
+/// What a byte's level stands for.
+HWY_INLINE F32 real(F32 x, Quantization meaning) {
+  return hn::Mul(hn::Sub(x, all(static_cast<float>(meaning.zero_point))), all(meaning.scale));
+}
+
 /// Beyond 104 the result is too large for a float anyway.
 template <class V>
 HWY_INLINE V exp(V x) {

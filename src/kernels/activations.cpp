@@ -39,7 +39,7 @@ void activate(Stage stage, const float* from, float* to, int64_t count) {
   const Map map{from, to, count};
   const F32 alpha = all(stage.alpha);
   const F32 beta = all(stage.beta);
-  const auto gate = [&](F32 x) { return clamp(multiply_add(x, alpha, beta), all(0), all(1)); };
+  const auto gate = [&](F32 x) { return hard_sigmoid(x, alpha, beta); };
   // clang-format off
   switch (stage.kind) {
     case Kind::affine: return map([&](F32 x) { return multiply_add(x, alpha, beta); });

@@ -4,7 +4,7 @@
 
 #include "base/thread_pool.hpp"
 #include "kernels/depthwise_row.hpp"
-#include "kernels/map_bytes.hpp"
+#include "kernels/int8_ending.hpp"
 
 namespace qfuse::kernels {
 namespace {
@@ -39,19 +39,11 @@ class Depthwise final : public Int8Layer {
   Depthwise(const Int8Weights& weights, Epilogue epilogue, Isa isa, PageHeap& heap)
       : isa_(isa),
         kernel_(depthwise_kernel(isa, !weights.weight_zero_points.empty())),
-        finish_(finish_block_for(isa)),
-        epilogue_(std::move(epilogue)),
-        map_(weights.byte_map, isa),
         channels_(weights.outputs),
         lanes_(round_up(channels_, kernel_.block())),
-        zero_point_(weights.zero_point) {
-    std::vector<int64_t> channel_of_lane(lanes_);
-    for (int64_t lane = 0; lane < lanes_; ++lane) channel_of_lane[lane] = kernel_.channel_of(lane);
-    start_ = heap.take<int32_t>(lanes_);
-    for (int64_t lane = 0; lane < lanes_; ++lane)
-      if (channel_of_lane[lane] < channels_) start_[lane] = weights.start_of(channel_of_lane[lane]);
-    if (!epilogue_.has_addend()) requantizer_ = Requantizer::fold(epilogue_, weights, channel_of_lane, start_, heap);
-    pack(weights, channel_of_lane, heap);
+        start_(heap.take<int32_t>(lanes_)),
+        ending_(weights, std::move(epilogue), fill_lanes(weights), isa, heap) {
+    pack(weights, heap);
   }
 
   std::string kernel_name() const override { return formatted("depthwise:{}", isa_); }
@@ -76,16 +68,25 @@ class Depthwise final : public Int8Layer {
   }
 
  private:
-  void pack(const Int8Weights& weights, std::span<const int64_t> channel_of_lane, PageHeap& heap) {
+  Int8Ending::Lanes fill_lanes(const Int8Weights& weights) const {
+    Int8Ending::Lanes lanes{.start = start_, .can_add = false};
+    for (int64_t lane = 0; lane < lanes_; ++lane)
+      if (const int64_t channel = lanes.channels.emplace_back(kernel_.channel_of(lane)); channel < channels_)
+        start_[lane] = weights.start_of(channel);
+    return lanes;
+  }
+
+  void pack(const Int8Weights& weights, PageHeap& heap) {
+    const std::optional<Requantizer>& requantizer = ending_.requantizer();
     const int64_t block = kernel_.block();
     const int64_t groups = ceil_div(weights.height, kernel_.taps);
     const int64_t bits = 32 / kernel_.taps;
-    const bool multiplies = kernel_.taps == 2 && requantizer_ && requantizer_->finish == Finish::fixed_point;
+    const bool multiplies = kernel_.taps == 2 && requantizer && requantizer->finish == Finish::fixed_point;
     weights_ = heap.take<int32_t>(lanes_ * weights.width * groups);
     for (int64_t lane = 0; lane < lanes_; ++lane) {
-      const int64_t channel = channel_of_lane[lane];
+      const int64_t channel = kernel_.channel_of(lane);
       if (channel >= channels_) continue;
-      const int64_t factor = multiplies ? requantizer_->multiplier[lane] : 1;
+      const int64_t factor = multiplies ? requantizer->multiplier[lane] : 1;
       start_[lane] = static_cast<int32_t>(start_[lane] * factor);
       for (int64_t y = 0; y < weights.height; ++y)
         for (int64_t x = 0; x < weights.width; ++x) {
@@ -104,26 +105,23 @@ class Depthwise final : public Int8Layer {
   void convolve(const Geometry& geometry, const Buffers& buffers, int64_t parts, Range range, Range channels) const {
     const auto& [batch, y, x, z] = geometry;
     const int64_t row_bytes = x.input * buffers.input.stride;
-    const int64_t sum_bytes = requantizer_ ? 0 : ceil_div(x.output, parts) * lanes_ * 4;
-    const int64_t start_bytes = zero_point_ ? 0 : lanes_ * 4;
+    const int64_t sum_bytes = ending_.requantizer() ? 0 : ceil_div(x.output, parts) * lanes_ * 4;
+    const int64_t start_bytes = ending_.has_zero_point() ? 0 : lanes_ * 4;
     const int64_t height = z.kernel * y.kernel;
     const int64_t pointer_bytes = height * static_cast<int64_t>(sizeof(void*));
     std::byte* scratch = thread_scratch(sum_bytes + start_bytes + pointer_bytes + row_bytes + cache_line);
     auto* inputs = reinterpret_cast<const uint8_t**>(scratch + sum_bytes + start_bytes);
     auto* padding = reinterpret_cast<uint8_t*>(inputs + height);
-    const auto [scale, zero_point] = zero_point_ ? Quantization{1, *zero_point_} : buffers.meaning;
+    const Rows<int32_t> sums{reinterpret_cast<int32_t*>(scratch), lanes_};
+    const int32_t zero_point = ending_.zero_point(buffers);
     const int32_t* start =
-        zero_point_ ? start_.data() : starts_for(zero_point, start_, reinterpret_cast<int32_t*>(scratch + sum_bytes));
+        ending_.start(buffers, {channels.begin, lanes_}, reinterpret_cast<int32_t*>(scratch + sum_bytes));
     int64_t padding_bytes = cache_line;
     std::memset(padding, zero_point, padding_bytes);
 
-    DepthwiseRow part{inputs,
-                      height,
-                      buffers.input.stride,
-                      x,
-                      padding,
-                      &weights_[channels.begin * (std::ssize(weights_) / lanes_)],
-                      start + channels.begin};
+    DepthwiseRow part{inputs, height,  buffers.input.stride,
+                      x,      padding, &weights_[channels.begin * (std::ssize(weights_) / lanes_)],
+                      start};
     for (int64_t index = range.begin; index < range.end; ++index) {
       const int64_t row = index / parts;
       if (find_rows(geometry, buffers.input, row, channels.begin, padding, inputs) && padding_bytes < row_bytes)
@@ -132,24 +130,19 @@ class Depthwise final : public Int8Layer {
       const Range pixels{row * x.output + columns.begin, row * x.output + columns.end};
       part.x.output = columns.size();
       part.x.pad_begin = x.pad_begin - columns.begin * x.stride;
-      part.sink = Sink::at(requantizer_, buffers, pixels.begin, channels);
-      part.sink.sums = {reinterpret_cast<int32_t*>(scratch), lanes_};
+      part.sink = ending_.sink(buffers, pixels.begin, channels, sums);
       kernel_.convolve(part);
-      if (!requantizer_) finish_(epilogue_, {scratch, DType::i32, lanes_, {scale}, pixels, channels}, buffers);
-      map_.in_place(buffers.output, pixels, channels);
+      ending_.finish(buffers, pixels, channels, sums);
+      ending_.map(buffers, pixels, channels);
     }
   }
 
   Isa isa_;
   DepthwiseKernel kernel_;
-  FinishBlock finish_;
-  Epilogue epilogue_;
-  ByteMapper map_;
   int64_t channels_;
   int64_t lanes_;
-  std::optional<int32_t> zero_point_;
-  std::optional<Requantizer> requantizer_;
   std::span<int32_t> start_;
+  Int8Ending ending_;
   std::span<int32_t> weights_;
 };
 

@@ -1,10 +1,9 @@
 #include "kernels/direct_conv.hpp"
 
 #include <limits>
-#include <numeric>
 
+#include "kernels/int8_ending.hpp"
 #include "kernels/layer_split.hpp"
-#include "kernels/map_bytes.hpp"
 #include "kernels/panels.hpp"
 #include "kernels/windows.hpp"
 
@@ -18,18 +17,11 @@ class DirectConv final : public Int8Layer {
   DirectConv(const Int8Weights& weights, Epilogue epilogue, Isa isa, PageHeap& heap)
       : isa_(isa),
         gemm_(gemm_kernel(isa)),
-        finish_(finish_block_for(isa)),
-        epilogue_(std::move(epilogue)),
-        map_(weights.byte_map, isa),
         inputs_(weights.inputs()),
         outputs_(weights.outputs),
         taps_(weights.height * weights.width),
-        zero_point_(weights.zero_point) {
-    std::vector<int64_t> channel_of_lane(round_up(outputs_, gemm_.lanes));
-    std::iota(channel_of_lane.begin(), channel_of_lane.end(), 0);
-    packed_ = pack_panels(weights, gemm_, heap);
-    requantizer_ = Requantizer::fold(epilogue_, weights, channel_of_lane, packed_.start, heap);
-  }
+        packed_(pack_panels(weights, gemm_, heap)),
+        ending_(weights, std::move(epilogue), {packed_.start}, isa, heap) {}
 
   std::string kernel_name() const override { return formatted("{}:{}", taps_ == 1 ? "gemm" : "direct", isa_); }
 
@@ -63,51 +55,37 @@ class DirectConv final : public Int8Layer {
                 Range panels) const {
     const int64_t blocks = ceil_div(pixels.size(), block);
     const int64_t width = gemm_.max_vectors * gemm_.lanes;
-    const int64_t sum_bytes = requantizer_ ? 0 : std::min(pixels.size(), block + gemm_.tile_rows) * width * 4;
+    const int64_t sum_bytes = ending_.requantizer() ? 0 : std::min(pixels.size(), block + gemm_.tile_rows) * width * 4;
     const int64_t start_bytes = round_up(pixels.size() * static_cast<int64_t>(sizeof(void*)), cache_line);
     std::byte* scratch = thread_scratch(sum_bytes + start_bytes + windows.strip_bytes(pixels));
-    auto* sums = reinterpret_cast<int32_t*>(scratch);
+    const Rows<int32_t> sums{reinterpret_cast<int32_t*>(scratch), width};
     auto* starts = reinterpret_cast<const uint8_t**>(scratch + sum_bytes);
-    const Quantization meaning = zero_point_ ? Quantization{1, *zero_point_} : buffers.meaning;
     alignas(cache_line) int32_t own_start[max_panel_width];
-    windows.locate(reinterpret_cast<const uint8_t*>(buffers.input.data), meaning.zero_point, pixels,
+    windows.locate(reinterpret_cast<const uint8_t*>(buffers.input.data), ending_.zero_point(buffers), pixels,
                    reinterpret_cast<uint8_t*>(scratch + sum_bytes + start_bytes), starts);
 
     for (int64_t index = 0; index < blocks; ++index) {
       const Range part = split_evenly(pixels.size(), blocks, index, gemm_.tile_rows);
       const Range rows{pixels.begin + part.begin, pixels.begin + part.end};
       for (const auto& [channels, weights, quads] : std::span(packed_.panels).subspan(panels.begin, panels.size())) {
-        PanelProduct product{starts + part.begin,
-                             part.size(),
-                             offsets + quads.begin,
-                             quads.size(),
-                             weights,
-                             &packed_.start[channels.begin],
-                             Sink::at(requantizer_, buffers, rows.begin, channels)};
-        if (!zero_point_)
-          product.start =
-              starts_for(meaning.zero_point,
-                         packed_.start.subspan(channels.begin, round_up(channels.size(), gemm_.lanes)), own_start);
-        product.sink.sums = {sums, width};
-        gemm_.multiply[(channels.size() - 1) / gemm_.lanes](product);
-        if (!requantizer_) finish_(epilogue_, {sums, DType::i32, width, {meaning.scale}, rows, channels}, buffers);
+        const Range lanes{channels.begin, round_up(channels.end, gemm_.lanes)};
+        gemm_.multiply[(channels.size() - 1) / gemm_.lanes](
+            {starts + part.begin, part.size(), offsets + quads.begin, quads.size(), weights,
+             ending_.start(buffers, lanes, own_start), ending_.sink(buffers, rows.begin, channels, sums)});
+        ending_.finish(buffers, rows, channels, sums);
       }
-      map_.in_place(buffers.output, rows,
-                    {packed_.panels[panels.begin].channels.begin, packed_.panels[panels.end - 1].channels.end});
+      ending_.map(buffers, rows,
+                  {packed_.panels[panels.begin].channels.begin, packed_.panels[panels.end - 1].channels.end});
     }
   }
 
   Isa isa_;
   GemmKernel gemm_;
-  FinishBlock finish_;
-  Epilogue epilogue_;
-  ByteMapper map_;
   int64_t inputs_;
   int64_t outputs_;
   int64_t taps_;
-  std::optional<int32_t> zero_point_;
-  std::optional<Requantizer> requantizer_;
   Panels packed_;
+  Int8Ending ending_;
 };
 
 }  // namespace

@@ -68,9 +68,9 @@ class Piece {
 
   void run(Stage stage, const Epilogue& epilogue, Rows<const std::byte> addend) {
     if (stage.kind == Kind::prelu)
-      per_channel(epilogue.slopes).read([&](auto at) { combine(at, [](F32 x, F32 y) { return leaky_relu(x, y); }); });
+      next_slopes(epilogue).read([&](auto at) { combine(at, [](F32 x, F32 y) { return leaky_relu(x, y); }); });
     else if (stage.kind == Kind::slope)
-      per_channel(epilogue.slopes).read([&](auto at) { combine(at, [](F32 x, F32 y) { return hn::Mul(x, y); }); });
+      next_slopes(epilogue).read([&](auto at) { combine(at, [](F32 x, F32 y) { return hn::Mul(x, y); }); });
     else if (!stage.takes_addend())
       activate(stage, floats_, floats_, rows_.size() * width_);
     else if (epilogue.addend)
@@ -105,15 +105,13 @@ class Piece {
   }
 
  private:
-  static HWY_INLINE F32 real(F32 x, Quantization meaning) {
-    return hn::Mul(hn::Sub(x, all(static_cast<float>(meaning.zero_point))), all(meaning.scale));
-  }
-
   Source<float> per_channel(const std::vector<float>& constants) const {
     return {constants.data() + spread_.first_channel + rows_.begin * spread_.channels_per_row +
                 channels_.begin * spread_.channels_per_column,
             spread_.channels_per_row, spread_.channels_per_column == 0};
   }
+
+  Source<float> next_slopes(const Epilogue& epilogue) { return per_channel(epilogue.slopes[used_slopes_++]); }
 
   template <class At>
   HWY_INLINE void fill(const At& at, const Epilogue& epilogue) {
@@ -176,6 +174,7 @@ class Piece {
   Range channels_;
   int64_t width_;
   const Spread& spread_;
+  size_t used_slopes_ = 0;
   HWY_ALIGN float floats_[capacity];
 };
 

@@ -25,8 +25,7 @@ HWY_INLINE void with_short_activation(const RegisterStages& stages, const Work& 
   if (stages.activation == clamp) return work([&](F32 x) QFUSE_INLINE { return activations::clamp(x, alpha, beta); });
   if (stages.activation == leaky_relu)
     return work([&](F32 x) QFUSE_INLINE { return activations::leaky_relu(x, alpha); });
-  work([&](F32 x)
-           QFUSE_INLINE { return hn::Mul(x, activations::clamp(multiply_add(x, alpha, beta), all(0), all(1))); });
+  work([&](F32 x) QFUSE_INLINE { return hn::Mul(x, hard_sigmoid(x, alpha, beta)); });
 }
 
 /// What `drain` does, for a tile in memory.

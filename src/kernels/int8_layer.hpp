@@ -42,12 +42,6 @@ struct Int8Weights {
   int64_t largest_sum(int64_t channel) const;
 };
 
-/// Makes the starts of sums for one run's zero point, from those for a zero point of 1.
-inline const int32_t* starts_for(int32_t zero_point, std::span<const int32_t> unit_starts, int32_t* starts) {
-  std::ranges::transform(unit_starts, starts, [=](int32_t start) { return start * zero_point; });
-  return starts;
-}
-
 /// Weights packed for one instruction set, with their epilogue. They serve every input shape.
 class Int8Layer {
  public:

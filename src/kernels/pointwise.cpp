@@ -63,6 +63,8 @@ constexpr int64_t elements_per_thread = 8 << 10;
 /// Floats of this size still resolve a level finely.
 constexpr double largest_folded_level = 1 << 16;
 constexpr int64_t pixels_per_piece = 1024;
+constexpr int64_t short_row = 32;
+constexpr int64_t longest_joined_row = 1024;
 
 /// A batch norm from bytes to bytes, with at most a clamp behind it, as one multiply-add from level to level. That
 /// differs only next to a tie. The constants are padded for whole vectors.
@@ -100,6 +102,28 @@ Walk Walk::over(std::array<Layout, 4> layouts) {
     walk.columns = walk.matrices.take_innermost();
   walk.rows = walk.matrices.take_innermost();
   return walk;
+}
+
+void join_short_rows(Pointwise& pointwise, Walk& walk) {
+  Epilogue& epilogue = pointwise.epilogue;
+  const int64_t width = walk.columns.size;
+  const int64_t addend = epilogue.has_addend() ? 1 : 0;
+  if (width >= short_row || width != epilogue.channels() || walk.rows.size == 0 ||
+      !std::ranges::equal(walk.columns.strides, std::array<int64_t, 4>{1, 1, addend, 1}) ||
+      !std::ranges::equal(walk.rows.strides, std::array<int64_t, 4>{width, width, addend * width, 0}))
+    return;
+  int64_t together = longest_joined_row / width;
+  while (walk.rows.size % together != 0) --together;
+  walk.columns.size *= together;
+  walk.rows.size /= together;
+  for (int64_t& stride : walk.rows.strides) stride *= together;
+  const auto repeat = [&](std::vector<float>& constants) {
+    constants.resize(constants.size() * together);
+    for (size_t i = width; i < constants.size(); ++i) constants[i] = constants[i - width];
+  };
+  repeat(epilogue.scale);
+  repeat(epilogue.bias);
+  std::ranges::for_each(epilogue.slopes, repeat);
 }
 
 Kernel plan_pointwise(const Pointwise& given, const Walk& walk, Isa isa, int thread_limit) {

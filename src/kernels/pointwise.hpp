@@ -26,6 +26,9 @@ struct Walk {
   static Walk over(std::array<Layout, 4> layouts);
 };
 
+/// Makes longer rows of dense ones that have a few channels each, by repeating the constants, so that vectors are full.
+void join_short_rows(Pointwise& pointwise, Walk& walk);
+
 /// `Buffers` give the strides between the rows.
 Kernel plan_pointwise(const Pointwise& pointwise, const Walk& walk, Isa isa, int threads);
 

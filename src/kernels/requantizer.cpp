@@ -16,18 +16,19 @@ uint32_t inverse_of(uint32_t odd) {
   return inverse;
 }
 
-std::optional<Requantizer> fold_to_integers(const Epilogue& epilogue, const Int8Weights& weights,
-                                            std::span<const int64_t> channel_of_lane, std::span<int32_t> start,
-                                            PageHeap& heap) {
+std::optional<Requantizer> fold_to_integers(const Epilogue& epilogue, std::span<const float> slopes,
+                                            const Int8Weights& weights, std::span<const int64_t> channel_of_lane,
+                                            std::span<int32_t> start, PageHeap& heap) {
   std::vector<int32_t> multiplier(start.size());
   std::vector<int32_t> shift(start.size());
   std::vector<int32_t> moved(start.begin(), start.end());
   for (size_t lane = 0; lane < start.size(); ++lane) {
     const int64_t channel = channel_of_lane[lane];
     if (channel >= weights.outputs) continue;
-    const std::optional<FixedPoint> scale = FixedPoint::of(epilogue.scale[channel] / epilogue.output.scale);
+    const std::optional<FixedPoint> scale =
+        FixedPoint::of(epilogue.scale[channel] * slopes[channel] / epilogue.output.scale);
     if (!scale) return std::nullopt;
-    const double bias = epilogue.bias[channel] / epilogue.output.scale;
+    const double bias = epilogue.bias[channel] * slopes[channel] / epilogue.output.scale;
     const double constant = std::floor(std::ldexp(bias + epilogue.output.zero_point + 0.5, scale->shift));
     if (!(std::abs(constant) + static_cast<double>(weights.largest_sum(channel) * scale->multiplier) < 0x1p31))
       return std::nullopt;
@@ -115,27 +116,28 @@ std::optional<Requantizer> Requantizer::fold(const Epilogue& epilogue, const Int
     addend_offset = epilogue.addend->dequantize(0);
     stages = stages.subspan(1);
   }
-  const std::span<const Stage> clamps = stages;
-  std::tie(folded.low, folded.high) = take_clamps(stages, output);
-  if (stages.size() == 1 && stages[0].kind == Stage::Kind::slope && !epilogue.addend) {
-    // Each channel has an output scale of its own, under which the clamps must come to the same levels.
-    for (size_t lane = 0; lane < start.size(); ++lane) {
-      const float slope = epilogue.slopes[std::min(channel_of_lane[lane], weights.outputs - 1)];
-      const auto bounds = take_clamps(stages = clamps, {output.scale / slope, output.zero_point});
-      if (!(slope > 0) || (lane > 0 && bounds != std::pair(folded.low, folded.high))) return std::nullopt;
-      std::tie(folded.low, folded.high) = bounds;
-      line.scale[lane] *= slope;
-      line.bias[lane] *= slope;
-    }
-  } else if (!stages.empty()) {
-    return std::nullopt;
+  const bool ends_in_slope = !stages.empty() && stages.back().kind == Stage::Kind::slope && !epilogue.addend;
+  const std::vector<float> slopes = ends_in_slope ? epilogue.slopes.back() : std::vector(weights.outputs, 1.0F);
+  for (size_t channel = 0; channel < slopes.size(); ++channel) {
+    // In effect each channel has an output scale of its own, under which the clamps must come to the same levels.
+    std::span<const Stage> rest = stages;
+    const auto bounds = take_clamps(rest, {output.scale / slopes[channel], output.zero_point});
+    if (rest.size() != (ends_in_slope ? 1 : 0) || !(slopes[channel] > 0) ||
+        (channel > 0 && bounds != std::pair(folded.low, folded.high)))
+      return std::nullopt;
+    std::tie(folded.low, folded.high) = bounds;
   }
   // A word of the depthwise kernel has no room for a multiplier beside a weight of nine bits.
   if (folded.finish == Finish::requantize && folded.low == 0 && folded.high == 255 &&
-      weights.weight_zero_points.empty() && epilogue.slopes.empty())
-    if (std::optional<Requantizer> integers = fold_to_integers(epilogue, weights, channel_of_lane, start, heap))
+      weights.weight_zero_points.empty())
+    if (std::optional<Requantizer> integers = fold_to_integers(epilogue, slopes, weights, channel_of_lane, start, heap))
       return integers;
 
+  for (size_t lane = 0; lane < start.size(); ++lane) {
+    const float slope = slopes[std::min(channel_of_lane[lane], weights.outputs - 1)];
+    line.scale[lane] *= slope;
+    line.bias[lane] *= slope;
+  }
   if (!line.to_levels(output.scale, addend_offset, 255 * folded.addend_scale)) return std::nullopt;
   std::ranges::copy(moved, start.begin());
   folded.scale = heap.copy(line.scale).data();

@@ -4,7 +4,7 @@
 
 #include "base/thread_pool.hpp"
 #include "kernels/gemm.hpp"
-#include "kernels/map_bytes.hpp"
+#include "kernels/int8_ending.hpp"
 #include "kernels/targets.hpp"
 #include "kernels/windows.hpp"
 #include "kernels/winograd_steps.hpp"
@@ -62,17 +62,9 @@ class Winograd final : public Int8Layer {
   Winograd(const Int8Weights& weights, Epilogue epilogue, Isa isa, PageHeap& heap)
       : isa_(isa),
         steps_(steps_for(isa)),
-        finish_(finish_block_for(isa)),
-        epilogue_(std::move(epilogue)),
-        map_(weights.byte_map, isa),
         inputs_(weights.inputs()),
         outputs_(weights.outputs),
-        zero_point_(weights.zero_point),
-        start_(heap.take<int32_t>(round_up(outputs_, steps_.panel_width()))) {
-    for (int64_t channel = 0; channel < outputs_; ++channel) start_[channel] = weights.start_of(channel);
-    std::vector<int64_t> channel_of_lane(start_.size());
-    std::iota(channel_of_lane.begin(), channel_of_lane.end(), 0);
-    requantizer_ = Requantizer::fold(epilogue_, weights, channel_of_lane, start_, heap);
+        ending_(weights, std::move(epilogue), {starts_of(weights, heap)}, isa, heap) {
     pack(weights, heap);
   }
 
@@ -90,11 +82,17 @@ class Winograd final : public Int8Layer {
   }
 
  private:
+  std::span<int32_t> starts_of(const Int8Weights& weights, PageHeap& heap) const {
+    const std::span<int32_t> start = heap.take<int32_t>(round_up(outputs_, steps_.panel_width()));
+    for (int64_t channel = 0; channel < outputs_; ++channel) start[channel] = weights.start_of(channel);
+    return start;
+  }
+
   int64_t bytes_per_output() const { return round_up(inputs_, 2) * 9; }
 
   void pack(const Int8Weights& weights, PageHeap& heap) {
     const int64_t lanes = steps_.lanes;
-    weights_ = heap.take<int8_t>(std::ssize(start_) * bytes_per_output()).data();
+    weights_ = heap.take<int8_t>(round_up(outputs_, steps_.panel_width()) * bytes_per_output()).data();
     const int8_t* taps = weights.values.data();
     for (int64_t output = 0; output < outputs_; ++output) {
       const int64_t in_panel = output % steps_.panel_width();
@@ -122,9 +120,8 @@ class Winograd final : public Int8Layer {
     tiles.products = reinterpret_cast<int32_t*>(scratch += input_bytes);
     auto* sums = reinterpret_cast<int32_t*>(scratch += product_bytes);
 
-    const Quantization meaning = zero_point_ ? Quantization{1, *zero_point_} : buffers.meaning;
     const uint8_t* starts[max_block];
-    windows.locate(reinterpret_cast<const uint8_t*>(buffers.input.data), meaning.zero_point, block,
+    windows.locate(reinterpret_cast<const uint8_t*>(buffers.input.data), ending_.zero_point(buffers), block,
                    reinterpret_cast<uint8_t*>(scratch + sum_bytes), starts);
     steps_.transform_inputs(tiles, starts, windows.offset(1, 0, 0), windows.offset(0, 1, 0));
 
@@ -134,8 +131,7 @@ class Winograd final : public Int8Layer {
     for (int64_t first = outputs.begin; first < outputs.end; first += width) {
       const Range channels{first, std::min(first + width, outputs.end)};
       alignas(cache_line) int32_t own_start[max_panel_width];
-      const int32_t* start =
-          zero_point_ ? &start_[first] : starts_for(meaning.zero_point, start_.subspan(first, width), own_start);
+      const int32_t* start = ending_.start(buffers, {first, first + width}, own_start);
       steps_.multiply(tiles, weights_ + first * bytes_per_output());
       for (int64_t tile = block.begin, count = 0; tile < block.end; tile += count) {
         count = std::min(across - tile % across, block.end - tile);
@@ -144,32 +140,23 @@ class Winograd final : public Int8Layer {
         const int64_t top = tile / across % down * side;
         int64_t pixel = (tile / across / down * y.output + top) * x.output + left;
         for (int64_t row = 0; row < std::min(side, y.output - top); ++row, pixel += x.output)
-          finish(buffers, sums + row * count * side * width, meaning.scale,
+          finish(buffers, {sums + row * count * side * width, width},
                  {pixel, pixel + std::min(count * side, x.output - left)}, channels);
       }
     }
   }
 
-  void finish(const Buffers& buffers, int32_t* sums, float scale, Range pixels, Range channels) const {
-    Sink sink = Sink::at(requantizer_, buffers, pixels.begin, channels);
-    sink.sums.data = sums;
-    if (requantizer_)
-      steps_.requantize(sink, pixels.size());
-    else
-      finish_(epilogue_, {sums, DType::i32, steps_.panel_width(), {scale}, pixels, channels}, buffers);
-    map_.in_place(buffers.output, pixels, channels);
+  void finish(const Buffers& buffers, Rows<int32_t> sums, Range pixels, Range channels) const {
+    if (ending_.requantizer()) steps_.requantize(ending_.sink(buffers, pixels.begin, channels, sums), pixels.size());
+    ending_.finish(buffers, pixels, channels, sums);
+    ending_.map(buffers, pixels, channels);
   }
 
   Isa isa_;
   Steps steps_;
-  FinishBlock finish_;
-  Epilogue epilogue_;
-  ByteMapper map_;
   int64_t inputs_;
   int64_t outputs_;
-  std::optional<int32_t> zero_point_;
-  std::span<int32_t> start_;
-  std::optional<Requantizer> requantizer_;
+  Int8Ending ending_;
   int8_t* weights_ = nullptr;
 };
 

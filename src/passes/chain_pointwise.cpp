@@ -9,7 +9,6 @@ using namespace ops;
 
 /// An INT8 layer's own rescaling is left to the switches for layers.
 bool stands_alone(const Node& node) { return node.op.is<Pointwise>() && !rescales_sums(node); }
-bool has_no_scale(const Node& node) { return op_of<Pointwise>(node).epilogue.scale.empty(); }
 bool has_one_input(const Node& node) { return node.inputs.size() == 1; }
 bool computes_on_bytes(const Node& node) {
   return stands_alone(node) && !only_converts(node) && node.input(0)->type.quantization;
@@ -45,8 +44,7 @@ Value* chain(Match& m) {
     return on_bytes || !writes_float(m.root()) ? m.decline("the chain has {}", reason) : nullptr;
   };
   if (second.epilogue.has_addend() && first.epilogue.has_addend()) return decline("an addend already");
-  if (!second.epilogue.slopes.empty()) {
-    if (!first.epilogue.slopes.empty()) return decline("slopes already");
+  if (second.epilogue.channels() > 0) {
     if (first.epilogue.channels() > 0 && first.channel_axis != second.channel_axis)
       return decline("constants along another axis");
     first.channel_axis = second.channel_axis;
@@ -63,8 +61,13 @@ Value* chain(Match& m) {
 Value* join_scales(Match& m) {
   Pointwise first = op_of<Pointwise>(m.node(inner));
   const auto& second = op_of<Pointwise>(m.root());
-  if (first.epilogue.scale.empty() || second.epilogue.scale.empty() || first.channel_axis != second.channel_axis)
-    return nullptr;
+  const size_t channels = second.epilogue.scale.size();
+  if (channels == 0) return nullptr;
+  if (first.epilogue.scale.empty()) {
+    const Stage all = first.epilogue.stages[0];
+    first = {first.label, {std::vector(channels, all.alpha), std::vector(channels, all.beta)}, second.channel_axis};
+  }
+  if (first.channel_axis != second.channel_axis) return nullptr;
   fold_into_scale(first.epilogue, second.epilogue);
   return m.emit(m.node(inner), first, m.node(inner).inputs);
 }
@@ -99,7 +102,11 @@ Value* finish_norm(Match& m) {
   return m.emit(m.node(inner), norm, inputs);
 }
 
-Value* quantize_average(Match& m) {
+bool scales_channels(const Node& node) {
+  return only_scales(node) && has_no_bias(node) && op_of<Pointwise>(node).channel_axis == 1;
+}
+
+Value* finish_average(Match& m) {
   Average average = op_of<Average>(m.node(inner));
   average.epilogue = followed_by(average.epilogue, op_of<Pointwise>(m.root()).epilogue);
   return m.emit(m.node(inner), average, m.node(inner).inputs);
@@ -130,10 +137,11 @@ void chain_pointwise(Rewriter& rewriter) {
       {fusion::pointwise_chain, node(stands_alone, norm(), y), finish_norm},
       {fusion::pointwise_chain, node(stands_alone, y, norm()).where(commutes), finish_norm},
       {fusion::pointwise_chain, node(only_scales, node(only_scales).as(inner)), join_scales},
-      {fusion::pointwise_chain, node(stands_alone, floats()).where(has_no_scale).where(has_one_input), chain},
-      {fusion::pointwise_chain, node(stands_alone, floats(), y).where(has_no_scale), chain},
+      {fusion::pointwise_chain, node(stands_alone, floats()).where(has_no_bias).where(has_one_input), chain},
+      {fusion::pointwise_chain, node(stands_alone, floats(), y).where(has_no_bias), chain},
       {fusion::pointwise_chain, node(stands_alone, y, floats()).where(commutes), chain},
-      {fusion::int8_pool, node(is_quantize, op<Average>().as(inner)), quantize_average},
+      {fusion::pointwise_chain, node(scales_channels, op<Average>().as(inner)), finish_average},
+      {fusion::int8_pool, node(is_quantize, op<Average>().as(inner)), finish_average},
       {fusion::fold_dequantize, node(is_dequantize, node(computes_on_bytes).as(inner)), fold_round_trip},
   };
   rewriter.apply(reading_bytes);

@@ -17,21 +17,27 @@ bool stores_bytes(const Node& node) {
 /// Checked here and not by the pattern, since bytes with several readers are nothing to report.
 bool is_read_once(const Match& m) { return m[inner]->readers.size() == 1 && !m.graph().is_output(m[inner]); }
 
-bool treats_channels_alike(const Node& node) {
-  return node.op.is<Pointwise>() && !only_converts(node) && op_of<Pointwise>(node).epilogue.channels() == 0;
-}
+bool is_stages(const Node& node) { return has_no_bias(node) && !only_converts(node); }
 
 bool has_one_input(const Node& node) { return node.inputs.size() == 1; }
 
 bool starts_with_add(const Node& node) {
-  return node.inputs.size() == 2 && op_of<Pointwise>(node).epilogue.stages[0].kind == Stage::Kind::add &&
+  const Epilogue& epilogue = op_of<Pointwise>(node).epilogue;
+  return epilogue.scale.empty() && epilogue.stages[0].kind == Stage::Kind::add;
+}
+
+/// Whether it has an add, at any place, whose two sides have one shape.
+bool adds(const Node& node) {
+  return std::ranges::count(op_of<Pointwise>(node).epilogue.stages, Stage::Kind::add, &Stage::kind) > 0 &&
          node.input(0)->type.shape == node.input(1)->type.shape;
 }
 
 Value* append_stages(Match& m) {
   Layer layer = op_of<Layer>(m.node(inner));
-  const Epilogue& rest = op_of<Pointwise>(m.root()).epilogue;
-  if (!is_read_once(m) || (rest.has_addend() && layer.epilogue.has_addend())) return nullptr;
+  const auto& [label, rest, axis] = op_of<Pointwise>(m.root());
+  if (!is_read_once(m) || (rest.has_addend() && layer.epilogue.has_addend()) ||
+      (rest.channels() > 0 && axis != layer.channel_axis(m[inner]->type.rank())))
+    return nullptr;
   std::vector<Value*> inputs = m.node(inner).inputs;
   layer.epilogue = followed_by(rounding_to_float(layer.epilogue), rest);
   if (rest.has_addend()) {
@@ -66,8 +72,9 @@ Value* append_map(Match& m) {
 void continue_int8_layers(Rewriter& rewriter) {
   const auto layer = [] { return node(stores_bytes).as(inner).shared(); };
   static const Rule rules[] = {
-      {fusion::conv_add, node(treats_channels_alike, layer(), y).where(starts_with_add).commutative(), append_stages},
-      {fusion::conv_activation, node(treats_channels_alike, layer()).where(has_one_input), append_stages},
+      {fusion::conv_add, node(is_stages, layer(), y).where(adds), append_stages},
+      {fusion::conv_add, node(is_stages, y, layer()).where(adds).where(starts_with_add), append_stages},
+      {fusion::conv_activation, node(is_stages, layer()).where(has_one_input), append_stages},
       {fusion::conv_activation, op<MapBytes>(layer()), append_clamp},
       {fusion::conv_activation, op<MapBytes>(layer()), append_map},
   };

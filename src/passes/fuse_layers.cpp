@@ -27,29 +27,35 @@ Value* decline_axis(Match& m) {
   return m.decline("it runs along axis {}, not along the channels", op_of<Pointwise>(m.root()).channel_axis);
 }
 
-Value* fold_affine(Match& m) {
-  Layer layer = op_of<Layer>(m.node(inner));
-  const Epilogue& affine = epilogue_of(m.root());
-  if (!layer.epilogue.stages.empty())
-    return !affine.scale.empty() ? m.decline("an activation or an add comes first") : nullptr;
-  if (crosses_channels(m)) return decline_axis(m);
-  fold_into_scale(layer.epilogue, affine);
-  return m.emit(m.node(inner), layer, m.node(inner).inputs);
-}
-
 Value* append_stage(Match& m) {
   Layer layer = op_of<Layer>(m.node(inner));
   std::vector<Value*> inputs = m.node(inner).inputs;
   if (layer.epilogue.stages.size() == Target::max_stages) return m.decline("the epilogue has no free stage");
   if (crosses_channels(m)) return decline_axis(m);
-  if (!epilogue_of(m.root()).slopes.empty() && !layer.epilogue.slopes.empty())
-    return m.decline("the layer has slopes already");
   if (is_add(m.root())) {
     if (layer.epilogue.has_addend()) return m.decline("the layer has an addend already");
     inputs.push_back(m[y]);
   }
   layer.epilogue = followed_by(layer.epilogue, epilogue_of(m.root()));
   return m.emit(m.node(inner), layer, inputs);
+}
+
+/// A float layer's result takes a step of its own to be quantized. A scale is free there, and not in the layer.
+bool is_left_to_quantize(const Match& m) {
+  const std::vector<Node*>& readers = m.root().output()->readers;
+  return m.node(inner).input(1)->constant && readers.size() == 1 && is_quantize(*readers[0]);
+}
+
+Value* fold_affine(Match& m) {
+  Layer layer = op_of<Layer>(m.node(inner));
+  const Epilogue& affine = epilogue_of(m.root());
+  if (!layer.epilogue.stages.empty()) {
+    if (affine.scale.empty() || is_left_to_quantize(m)) return nullptr;
+    return has_no_bias(m.root()) ? append_stage(m) : m.decline("an activation or an add comes first");
+  }
+  if (crosses_channels(m)) return decline_axis(m);
+  fold_into_scale(layer.epilogue, affine);
+  return m.emit(m.node(inner), layer, m.node(inner).inputs);
 }
 
 }  // namespace

@@ -72,6 +72,7 @@ Value* from_pointwise(Match& m) {
   const Dims& shape = node.output()->type.shape;
   // Broadcasting would let a wrong number of channels pass.
   if (!std::ranges::all_of(node.inputs, is_float32) || epilogue.stages.size() >= Formula::max_terms ||
+      node.inputs.size() + 2 + epilogue.slopes.size() > Formula::max_inputs ||
       (epilogue.channels() > 0 && !shape[axis].is_constant()))
     return nullptr;
   Draft draft{m};
@@ -84,13 +85,12 @@ Value* from_pointwise(Match& m) {
   if (epilogue.only_stores()) draft.stage(unchanged, value);
   if (!epilogue.scale.empty())
     value = draft.term(Kind::multiply_add, {value, per_channel(epilogue.scale), per_channel(epilogue.bias)});
-  for (const Stage& stage : epilogue.stages) {
+  for (auto slopes = epilogue.slopes.begin(); const Stage& stage : epilogue.stages) {
     if (stage.takes_addend())
       value = draft.term(kind_of(stage.kind), {value, draft.input(node.input(1))});
-    else if (stage.kind == Stage::Kind::prelu)
-      value = draft.term(Kind::prelu, {value, per_channel(epilogue.slopes)});
-    else if (stage.kind == Stage::Kind::slope)
-      value = draft.term(Kind::multiply, {value, per_channel(epilogue.slopes)});
+    else if (stage.takes_slopes())
+      value =
+          draft.term(stage.kind == Stage::Kind::prelu ? Kind::prelu : Kind::multiply, {value, per_channel(*slopes++)});
     else
       value = draft.stage(stage, value);
   }

@@ -60,7 +60,7 @@ Value* to_pointwise(Match& m) {
   if (activation) {
     Pointwise pointwise = one_stage(label, *activation);
     if (activation->kind == Stage::Kind::prelu) {
-      pointwise.epilogue.slopes = root.input(1)->constant.to_vector<float>();
+      pointwise.epilogue.slopes = {root.input(1)->constant.to_vector<float>()};
       pointwise.channel_axis = axis_of(root.input(1)->constant, root.output()->type.rank()).value();
     }
     return m.emit(pointwise, {root.input(0)});

@@ -93,9 +93,9 @@ Value* scale_channels_outside(Match& m) {
     return nullptr;
   const std::vector<Quantization> meanings = meanings_of(dequantize);
   if (quantize.input(2)->constant.data()[0] != dequantize.input(2)->constant.data()[0]) return nullptr;
-  Pointwise to_levels{"Div", {.stages = {{Stage::Kind::slope}}}, 1};
+  Pointwise to_levels{"Div", {.stages = {{Stage::Kind::slope}}, .slopes = {{}}}, 1};
   for (const float scale : quantize.input(1)->constant.elements<float>())
-    to_levels.epilogue.slopes.push_back(1 / scale);
+    to_levels.epilogue.slopes[0].push_back(1 / scale);
   Pointwise rescale{"Mul", {.bias = map->bias}, 1};
   for (size_t filter = 0; filter < map->bias.size(); ++filter)
     rescale.epilogue.scale.push_back(meanings[filter * meanings.size() / map->bias.size()].scale);

@@ -89,11 +89,21 @@ inline Epilogue rounding_to_float(Epilogue epilogue) {
   return epilogue;
 }
 
-/// Continues `first`, which ends in float, with the stages and the store of `second`, which has no scale or bias.
+/// Whether it is a Pointwise that can continue another epilogue: a scale can be a stage, but a bias cannot.
+inline bool has_no_bias(const Node& node) {
+  const auto* pointwise = node.op.as<ops::Pointwise>();
+  return pointwise && std::ranges::all_of(pointwise->epilogue.bias, [](float bias) { return bias == 0; });
+}
+
+/// Continues `first`, which ends in float, with all of `second`, which has no bias.
 inline Epilogue followed_by(Epilogue first, const Epilogue& second) {
+  if (!second.scale.empty()) {
+    first.stages.push_back({Stage::Kind::slope});
+    first.slopes.push_back(second.scale);
+  }
   first.stages.insert(first.stages.end(), second.stages.begin(), second.stages.end());
   if (second.has_addend()) first.addend = second.addend;
-  if (!second.slopes.empty()) first.slopes = second.slopes;
+  first.slopes.insert(first.slopes.end(), second.slopes.begin(), second.slopes.end());
   first.dtype = second.dtype;
   first.output = second.output;
   return first;

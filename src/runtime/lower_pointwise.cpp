@@ -84,7 +84,7 @@ bool pointwise(Planner& planner, const Node& node) {
   const Value* data = node.input(0);
   const Shape shape = planner.shape(node.output());
   const int64_t rank = std::ssize(shape);
-  const kernels::Pointwise pointwise{data->type.dtype, data->type.quantization.value_or(Quantization{}), op->epilogue};
+  kernels::Pointwise pointwise{data->type.dtype, data->type.quantization.value_or(Quantization{}), op->epilogue};
 
   if (interleaves(planner, node, *op)) {
     const int64_t pixels = element_count(std::span(shape).subspan(2));
@@ -102,8 +102,8 @@ bool pointwise(Planner& planner, const Node& node) {
   if (op->epilogue.has_addend()) addend = read(planner, node.input(1), shape, order);
   const Placed output = planner.write(node.output(), order, Spacing::rows);
   const Layout nowhere{shape, std::vector<int64_t>(rank)};
-  const Walk walk =
-      Walk::over({output.layout, input.layout, addend ? addend->layout : nowhere, channels_of(*op, shape)});
+  Walk walk = Walk::over({output.layout, input.layout, addend ? addend->layout : nowhere, channels_of(*op, shape)});
+  kernels::join_short_rows(pointwise, walk);
   Planner::KernelOperands operands{{input, walk.rows.strides[Walk::input]}, {output, walk.rows.strides[Walk::output]}};
   if (addend) operands.addend = {*addend, walk.rows.strides[Walk::addend]};
   planner.add_kernel(describe(planner, node, *op),

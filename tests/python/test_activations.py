@@ -132,15 +132,15 @@ def test_prelu_joins_a_fully_connected_layer():
     assert operations(check(g.model(y), g.feeds())) == ["matmul"]
 
 
-def test_a_layer_has_one_set_of_slopes_and_one_axis(cli, tmp_path):
+def test_a_layers_slopes_run_along_one_axis(cli, tmp_path):
     g = Builder()
     x = g.input([2, 6, 6, 6])
     across = g.PRelu(g.conv(x, 6, 6), g.weights(6), name="across")
     twice = g.PRelu(g.PRelu(g.conv(x, 6, 6), g.weights(6, 1, 1)), g.weights(6, 1, 1), name="twice")
     mixed = g.PRelu(g.batch_norm(x, 6), g.weights(6, 1), name="mixed")
     model = g.model(across, twice, mixed)
-    assert operations(check(model, g.feeds())).count("prelu") == 2
-    assert {node for _, node, _ in declined(cli, tmp_path, model)} == {"across", "twice"}
+    assert operations(check(model, g.feeds())).count("prelu") == 1
+    assert {node for _, node, _ in declined(cli, tmp_path, model)} == {"across"}
 
 
 @pytest.mark.parametrize("int8", [False, True], ids=["f32", "int8"])

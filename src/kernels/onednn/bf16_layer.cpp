@@ -61,7 +61,7 @@ bool is_fast(const dnnl::primitive_desc& chosen) {
 Epilogue rest_of(Epilogue epilogue, const PostOps& done) {
   epilogue.scale = epilogue.bias = {};
   epilogue.stages.erase(epilogue.stages.begin(), epilogue.stages.begin() + static_cast<int64_t>(done.stages));
-  if (done.slopes) epilogue.slopes = {};
+  if (done.slopes) epilogue.slopes.erase(epilogue.slopes.begin());
   return epilogue;
 }
 
@@ -138,7 +138,7 @@ std::optional<FloatKernel> Bf16Layer::plan(int64_t batch, std::span<const Window
     }
     std::unordered_map<int, dnnl::memory> constants{{DNNL_ARG_WEIGHTS, packed->memory},
                                                     {DNNL_ARG_BIAS, wrap(bias, epilogue_.bias.data())}};
-    if (post.slopes) constants[*post.slopes] = wrap(describe(Layout::dense({outputs})), epilogue_.slopes.data());
+    if (post.slopes) constants[*post.slopes] = wrap(describe(Layout::dense({outputs})), epilogue_.slopes[0].data());
     FloatKernel kernel = make_kernel(chosen, {post.addend, addend}, std::move(constants), threads);
     if (finishes) return kernel;
     return followed_by(std::move(kernel), rest_of(epilogue_, post), element_count(output) / outputs, outputs, threads);

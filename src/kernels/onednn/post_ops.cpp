@@ -51,7 +51,7 @@ PostOps::PostOps(std::span<const Stage> wanted, const dnnl::memory::desc& addend
     if (stage.kind == Kind::add) {
       addend = argument | DNNL_ARG_SRC_1;
       chain.append_binary(dnnl::algorithm::binary_add, addend_layout);
-    } else if (stage.kind == Kind::prelu) {
+    } else if (stage.kind == Kind::prelu && !slopes) {
       slopes = argument | DNNL_ARG_WEIGHTS;
       chain.append_prelu(along_channels);
     } else if (const std::optional<Function> function = function_for(stage)) {

@@ -59,7 +59,7 @@ void check_bf16_layer(Dice& dice, const Case& layer, Epilogue epilogue) {
       random_tensor(dice, layer.is_convolution ? Shape{channels, depth, y.kernel, x.kernel} : Shape{channels, depth});
   const Tensor bias = random_tensor(dice, {channels});
   if (std::ranges::count(epilogue.stages, Kind::prelu, &Stage::kind) > 0)
-    epilogue.slopes = random_tensor(dice, {channels}).to_vector<float>();
+    epilogue.slopes = {random_tensor(dice, {channels}).to_vector<float>()};
 
   const Matrix data = matrix_of(input);
   const std::vector<double> factors = widened(narrowed(weights, DType::bf16)).to_vector<double>();

@@ -188,8 +188,10 @@ TEST_P(PointwiseKernel, TakesASlopeForEachChannel) {
   for (const int64_t channels : {3, 16, 37, 1500})
     run_case([&](Dice& dice) {
       Epilogue epilogue = random_epilogue(dice, true);
-      epilogue.stages.insert(epilogue.stages.begin(), {Kind::prelu});
-      for (int64_t channel = 0; channel < channels; ++channel) epilogue.slopes.push_back(dice.real(-1, 1));
+      epilogue.stages.insert(epilogue.stages.begin(), {{Kind::prelu}, {Kind::slope}});
+      epilogue.slopes.resize(2);
+      for (std::vector<float>& slopes : epilogue.slopes)
+        for (int64_t channel = 0; channel < channels; ++channel) slopes.push_back(dice.real(-1, 1));
       expect_pointwise(dice, random_matrix(dice, DType::f32, 5, channels), {}, epilogue);
     });
 }

@@ -96,11 +96,10 @@ Expected reference_epilogue(const Epilogue& epilogue, const Matrix& results, con
           addend.values.empty() ? 0 : static_cast<float>(addend.at(row, channel) - meaning.zero_point) * meaning.scale;
       double y = static_cast<float>(results.at(row, channel));
       if (!epilogue.scale.empty()) y = std::fma(static_cast<float>(y), epilogue.scale[channel], epilogue.bias[channel]);
-      const float slope = epilogue.slopes.empty() ? 0 : epilogue.slopes[channel];
       double relative = 0;
-      for (const Stage& stage : epilogue.stages) {
+      for (auto slopes = epilogue.slopes.begin(); const Stage& stage : epilogue.stages) {
         relative = allowed_error(stage, static_cast<float>(y));
-        y = apply(stage, static_cast<float>(y), other, slope);
+        y = apply(stage, static_cast<float>(y), other, stage.takes_slopes() ? (*slopes++)[channel] : 0);
       }
       const double error = relative > 0 && std::isfinite(y) ? std::abs(y) * relative + inexact_absolute_error : 0;
       expected.low.at(row, channel) = stored(epilogue, y - error);
