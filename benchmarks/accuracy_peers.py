@@ -20,7 +20,8 @@ from accuracy_trial import Trial
 from real_inputs import Array, Feeds
 from worker import Worker, WorkerError
 
-TRYOUT_SAMPLES = 48
+# A setting is tried on this many samples, or on this many input values if that is more.
+TRYOUT_SAMPLES, TRYOUT_VALUES = 48, 2_000_000
 LAYERS = ["Conv", "ConvTranspose", "Gemm", "MatMul", "Relu", "Clip"]
 
 Settings = Iterator[tuple[str, Callable[[], Runner]]]
@@ -169,10 +170,11 @@ class Peer:
     def at_its_best(self, trial: Trial, scratch: Path) -> PeerResult:
         """The setting is chosen on evaluation samples, which can only favour the peer."""
         result, working = PeerResult(), {}
+        count = max(TRYOUT_SAMPLES, TRYOUT_VALUES // sum(x.size for x in trial.calibration_inputs[0]))
         for setting, quantize in self.settings(trial, scratch):
             try:
                 run = quantize()
-                result.tried[setting] = decibels = trial.score(run, TRYOUT_SAMPLES).decibels
+                result.tried[setting] = decibels = trial.score(run, count).decibels
                 working[setting] = decibels, run
             except Exception as error:
                 result.tried[setting] = " ".join(f"{type(error).__name__}: {error}".split())
