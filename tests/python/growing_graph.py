@@ -15,6 +15,9 @@ from qdq_builder import QdqBuilder
 
 MOST_ELEMENTS = 40_000
 DISTURBANCE, LARGEST_DRIFT = 1e-5, 5e-4
+# ONNX Runtime lets these pass where ONNX does not: an axis of a scalar, slopes or an Einsum's operand that are wider
+# than the data, a window that is wider than its image. That takes an input that has shrunk since the step was made.
+LENIENT = ("Reduce", "PRelu", "Einsum", "MaxPool", "AveragePool")
 REFUSALS = (
     ort_errors.Fail,
     ort_errors.InvalidArgument,
@@ -64,6 +67,16 @@ def names_read(nodes):
             yield from names_read(attribute.g.node)
 
 
+def is_lenient(nodes):
+    return any(
+        node.op_type.startswith(LENIENT) or any(is_lenient(each.g.node) for each in node.attribute) for node in nodes
+    )
+
+
+def has_shrunk(value, array):
+    return array.ndim != value.rank or any(np.less(array.shape, value.shape))
+
+
 class GrowingGraph:
     def __init__(self, seed):
         self.g = QdqBuilder(exact=False, seed=seed, opset=(18, 19, 21, 21, 22, 23)[seed % 6])
@@ -108,7 +121,7 @@ class GrowingGraph:
         )
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.g.opset)], ir_version=10)
         try:
-            step = (onnxruntime_session(model.SerializeToString()), read, outputs)
+            step = (onnxruntime_session(model.SerializeToString()), read, outputs, is_lenient(graph.node))
         except REFUSALS:
             step = None
         if not step or not self.evaluate(step, self.twins):
@@ -120,7 +133,9 @@ class GrowingGraph:
         return True
 
     def evaluate(self, step, twins):
-        session, inputs, outputs = step
+        session, inputs, outputs, lenient = step
+        if lenient and any(has_shrunk(value, twins[value].exact) for value in inputs):
+            return False
         try:
             runs = [session.run(None, {name: twins[name][twin] for name in inputs}) for twin in range(3)]
         except REFUSALS:

@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto
 
 import qfuse
+from control_builder import unchecked
 from onnx_builder import Builder, assert_matches, run_onnxruntime
 
 
@@ -212,3 +213,10 @@ def test_tuples_of_indices_whose_length_only_a_run_tells():
     model = g.model(g.Reshape(picked, [-1]), g.ScatterND(x, indices, picked))
     feeds = g.feeds(length=1)
     check(model, [feeds | {indices: np.array([[2, 1, 4], [0, 3, 1]])[:, :length].copy()} for length in (1, 3, 2)])
+
+
+def test_a_norm_along_the_last_axes_needs_no_rank():
+    g = Builder(opset=23)
+    x = g.Squeeze(g.input(["n", 3, 4]))
+    model = unchecked(g, g.RMSNormalization(x, g.positive(3, 4), axis=-2))
+    check(model, [g.feeds(n=1), g.feeds(n=2)])

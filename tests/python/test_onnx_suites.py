@@ -10,7 +10,7 @@ from onnx import helper
 from onnx.backend.test import BackendTest
 
 import qfuse
-from onnx_builder import Builder
+from onnx_builder import Builder, run_onnxruntime
 from onnx_suites import NEWEST_OPSET, newest_node_cases, stored_cases
 from qfuse import onnx_backend
 
@@ -26,7 +26,7 @@ REFUSALS = {
     "Scan before opset 9": r"\(Scan\).*before opset 9",
 }
 
-# Cases whose expected values we doubt. They run, and must still differ.
+# Cases whose expected values we doubt. They run, must still differ, and must match a second opinion.
 DOUBTED = {
     "random numbers": r"test_bernoulli.*",
     # NumPy's transform in float32 leaves 2e-7 where the result is 0, and the tolerance is 1e-7.
@@ -44,6 +44,19 @@ SINCE_CORRECTED = {
 }
 
 
+def has_second_opinion(case):
+    """Whether NumPy's transform in float64, or else ONNX Runtime, gives our answer at the case's own tolerance."""
+    inputs = case.data_sets[0][0]
+    if case.name.startswith("test_dft"):
+        signal = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+        opinion = [np.stack([signal.real, signal.imag], axis=-1).astype(np.float32)]
+    else:
+        feeds = {port.name: value for port, value in zip(case.model.graph.input, inputs, strict=True)}
+        opinion = list(run_onnxruntime(case.model.SerializeToString(), feeds).values())
+    ours = onnx_backend.prepare(case.model).run(inputs)
+    return all(np.allclose(a, b, case.rtol, case.atol) for a, b in zip(ours, opinion, strict=True))
+
+
 def outcome(case, doubted):
     doubt = next((reason for reason, names in doubted.items() if re.fullmatch(names, case.name)), None)
     try:
@@ -56,7 +69,9 @@ def outcome(case, doubted):
         reasons = (f"refused: {reason}" for reason, message in REFUSALS.items() if re.search(message, str(error)))
         return next(reasons, f"FAULT in {case.name}: {error}")
     except AssertionError:
-        return f"doubted: {doubt}" if doubt else f"FAULT in {case.name}: a wrong answer"
+        if doubt != "random numbers" and not (doubt and has_second_opinion(case)):
+            return f"FAULT in {case.name}: a wrong answer"
+        return f"doubted: {doubt}"
     if doubt == "random numbers":
         return f"doubted: {doubt}"
     return f"FAULT in {case.name}: it passes, so doubt it no more" if doubt else "passed"

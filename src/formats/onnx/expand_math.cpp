@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include <numbers>
 
 #include "formats/onnx/expansion.hpp"
@@ -64,6 +66,13 @@ Terms reduce_log_sum_exp(Expansion& g) {
 }
 
 Shape axes_from(int64_t first, Term x) {
+  constexpr int64_t most_axes = 64;
+  if (first < 0 && !x.type().has_rank) {
+    require(first >= -most_axes, "axis {} is out of range", first);
+    Shape last(-first);
+    std::iota(last.begin(), last.end(), first);
+    return last;
+  }
   const AxisOrder axes = row_major(x.rank());
   return {axes.begin() + normalize_axis(first, x.rank()), axes.end()};
 }
