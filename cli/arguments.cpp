@@ -11,6 +11,10 @@
 namespace qfuse::cli {
 namespace {
 
+const std::string how_quantize_works =
+    "The result is checked against float on samples that calibration never saw. Layers go back to float by\n"
+    "themselves until the limits hold. A model is refused only if nothing useful can stay in INT8, or if the\n"
+    "samples' preprocessing is plainly wrong.\n\n";
 const std::string image_group = "Images (by default, the settings that the model's file stores)";
 
 /// An option that takes one word each time that it is given, so that it never swallows the model after it.
@@ -90,7 +94,8 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, Command which, const 
       ->delimiter(',')
       ->option_text("NAME,...");
   command.add_flag("--json", arguments.json, "Print the result as one JSON object");
-  command.footer(list_fusions);
+  const std::string remarks = which == Command::quantize ? how_quantize_works : "";
+  command.footer([remarks] { return remarks + list_fusions(); });
   return command;
 }
 
@@ -115,6 +120,11 @@ void add_image_options(CLI::App& command, ImageOptions& options) {
   command.add_flag_callback("--bgr", [&options] { options["bgr"] = ""; }, "Blue comes first")->group(image_group);
 }
 
+void add_label_options(CLI::App& command, std::filesystem::path& labels, std::filesystem::path& class_names) {
+  command.add_option("--labels", labels, "A list with a file and its class on each line")->type_name("FILE");
+  command.add_option("--classes", class_names, "For labels that are names: line i names class i")->type_name("FILE");
+}
+
 void add_model_output(CLI::App& command, Arguments& arguments) {
   command.add_option("-o", arguments.output, "The file to write; required")->type_name("OUT.onnx");
   command.add_flag("--external-data", arguments.external_data, "Put the weights in OUT.onnx.data, even under 2 GB");
@@ -126,6 +136,8 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
                  "Samples to calibrate on: images, .npy, .npz, .rec, or folders of them")
       ->type_name("DATA");
   add_model_output(command, arguments);
+  command.add_option("--report", arguments.report, "Write the full report too, as a page or as JSON")
+      ->type_name("OUT.html|OUT.json");
   add_repeatable(command, "--validate", arguments.validation, "Samples to check on, instead of holding some back")
       ->type_name("DATA");
   command
@@ -133,6 +145,9 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
                   "Scales the error that is accepted; 1 by default. Layers go back to float until it holds")
       ->check(positive(INFINITY))
       ->type_name("X|inf");
+  command.add_flag("--trust-data", arguments.quantize.trusts_data,
+                   "Only warn where the samples' preprocessing looks wrong");
+  add_label_options(command, arguments.quantize.labels, arguments.quantize.class_names);
   command.add_flag("--portable", arguments.quantize.portable,
                    "Round each layer's result too, so that ONNX Runtime runs the file fast");
   add_repeatable(command, "--keep-float-op", arguments.quantize.keep_float_ops,
@@ -189,10 +204,7 @@ void add_eval(CLI::App& app, Arguments& arguments) {
                  "Images, .npy, .npz, .rec, or folders of them; subfolders are classes")
       ->required()
       ->type_name("DATA");
-  command.add_option("--labels", arguments.eval.labels, "A list with a file and its class on each line")
-      ->type_name("FILE");
-  command.add_option("--classes", arguments.eval.class_names, "For labels that are names: line i names class i")
-      ->type_name("FILE");
+  add_label_options(command, arguments.eval.labels, arguments.eval.class_names);
   add_image_options(command, arguments.data.image_options);
 }
 

@@ -29,6 +29,7 @@ struct Arguments {
   std::vector<std::filesystem::path> validation;
   std::filesystem::path ranges;
   std::filesystem::path output;
+  std::filesystem::path report;
   bool external_data = false;
   bool json = false;
 

@@ -1,18 +1,15 @@
 #include <nlohmann/json.hpp>
 
+#include "api/report_json.hpp"
 #include "output.hpp"
 #include "terminal.hpp"
 
 namespace qfuse {
 
-using Json = nlohmann::ordered_json;
-
 // nlohmann_json finds these through the namespace of their types.
 
 void to_json(Json& json, DType dtype) { json = to_string(dtype); }
 void to_json(Json& json, const Dim& size) { json = size.is_constant() ? Json(size.value()) : Json(to_string(size)); }
-
-void to_json(Json& json, const RealRange& range) { json = {range.min, range.max}; }
 
 void to_json(Json& json, const Port& port) {
   json = {
@@ -24,10 +21,6 @@ void to_json(Json& json, const Prediction::Class& entry) {
 }
 
 #define QFUSE_JSON_FIELDS NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE
-QFUSE_JSON_FIELDS(OutputError, name, snr_db, snr_limit_db, score_shift, score_shift_limit, top1_agreement)
-QFUSE_JSON_FIELDS(FloatLayer, node, reason, share)
-QFUSE_JSON_FIELDS(QuantizeReport, int8_share, int8_layers, calibration_samples, checked_samples, outputs, float_layers,
-                  notes, float_bytes, int8_bytes, float_ms, int8_ms, ranges)
 QFUSE_JSON_FIELDS(OutputSummary, name, dtype, shape, min, max, mean)
 QFUSE_JSON_FIELDS(Prediction, source, top)
 QFUSE_JSON_FIELDS(RunResult, samples, outputs, predictions)
@@ -38,8 +31,8 @@ QFUSE_JSON_FIELDS(Benchmark, inputs, threads, isa, runs, latency_ms, samples_per
                   peak_memory_bytes, macs, gmacs, peak_gmacs, steps)
 QFUSE_JSON_FIELDS(Accuracy, top1, top5)
 QFUSE_JSON_FIELDS(OutputDifference, name, snr_db, max_difference)
-QFUSE_JSON_FIELDS(LayerDifference, value, node, snr_db)
-QFUSE_JSON_FIELDS(Comparison, outputs, top1_agreement, first_difference, layers)
+QFUSE_JSON_FIELDS(LayerDifference, value, node, layer, snr_db, before_db)
+QFUSE_JSON_FIELDS(Comparison, outputs, top1_agreement, first_difference, first_jump, jumps, layers)
 QFUSE_JSON_FIELDS(Declined, fusion, node, reason)
 QFUSE_JSON_FIELDS(Inspection, inputs, outputs, operators, file_bytes, image_options, steps, declined, dot)
 QFUSE_JSON_FIELDS(Conversion, inputs, outputs, file_bytes)
@@ -49,20 +42,16 @@ QFUSE_JSON_FIELDS(Conversion, inputs, outputs, file_bytes)
 namespace qfuse::cli {
 namespace {
 
-/// Numbers that are not finite become null, and bytes that are not UTF-8 the replacement character. The text is
-/// ASCII, which keeps every control character escaped.
 void print_object(const Arguments& arguments, const Json& fields, const Json& more = Json::object()) {
   Json object = {{"model", arguments.model.string()}};
   object.update(more);
   object.update(fields);
-  print_verbatim(object.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n");
+  print_verbatim(to_json_text(object));
 }
 
 }  // namespace
 
-void print_json(const Arguments& arguments, const QuantizeReport& report) {
-  print_object(arguments, report, {{"output", arguments.output.string()}, {"speedup", report.speedup()}});
-}
+void print_json(const Arguments& arguments, const QuantizeReport& report) { print_object(arguments, report); }
 
 void print_json(const Arguments& arguments, const RunResult& result) { print_object(arguments, result); }
 

@@ -14,43 +14,61 @@
 namespace qfuse::cli {
 namespace {
 
+namespace fs = std::filesystem;
+
 /// Any .params file beside the model counts, because without --params the reader chooses among them.
-bool overwrites_weights(const Arguments& arguments) {
+bool overwrites_weights(const Arguments& arguments, const fs::path& output) {
   std::error_code absent;
-  for (const auto& entry : std::filesystem::directory_iterator(absolute(arguments.model).parent_path(), absent))
-    if (entry.path().extension() == ".params" && equivalent(entry.path(), arguments.output, absent)) return true;
+  for (const auto& entry : fs::directory_iterator(absolute(arguments.model).parent_path(), absent))
+    if (entry.path().extension() == ".params" && equivalent(entry.path(), output, absent)) return true;
   return false;
 }
 
-void check_output(const Arguments& arguments) {
+void check_output(const Arguments& arguments, const fs::path& output) {
   std::error_code absent;
-  const auto is_output = [&](const auto& path) { return std::filesystem::equivalent(path, arguments.output, absent); };
-  require(!is_output(arguments.model), "{} is the input model; write to another file", arguments.output.string());
-  require(!is_output(arguments.load.params) && !overwrites_weights(arguments),
-          "{} holds a checkpoint's weights; write to another file", arguments.output.string());
-  const std::vector lists{arguments.ranges, arguments.run.class_names};
+  const auto is_output = [&](const auto& path) { return fs::equivalent(path, output, absent); };
+  require(!is_output(arguments.model), "{} is the input model; write to another file", output.string());
+  require(!is_output(arguments.load.params) && !overwrites_weights(arguments, output),
+          "{} holds a checkpoint's weights; write to another file", output.string());
+  const std::vector lists{arguments.ranges, arguments.run.class_names, arguments.quantize.labels,
+                          arguments.quantize.class_names};
   for (const auto* inputs : {&arguments.data.paths, &arguments.validation, &lists})
-    require(std::ranges::none_of(*inputs, is_output), "{} is an input; write to another file",
-            arguments.output.string());
-  require_writable(arguments.output);
+    require(std::ranges::none_of(*inputs, is_output), "{} is an input; write to another file", output.string());
+  require_writable(output);
+}
+
+void check_report(const Arguments& arguments) {
+  check_output(arguments, arguments.report);
+  // Neither need exist yet.
+  const auto place = [](const fs::path& path) { return weakly_canonical(absolute(link_target(path))); };
+  for (const fs::path& model : {arguments.output, fs::path(arguments.output) += ".data"})
+    require(place(model) != place(arguments.report),
+            "{} is where the INT8 model goes; write the report to another file", arguments.report.string());
+  ReportFiles::check(arguments.report);
 }
 
 QuantizeReport quantize_and_save(const Arguments& arguments, const Progress& progress) {
-  check_output(arguments);
+  const bool writes_report = !arguments.report.empty();
+  check_output(arguments, arguments.output);
+  if (writes_report) check_report(arguments);
   QuantizeJob options = arguments.quantize;
   options.progress = progress;
+  options.measures_layers = writes_report;
   if (!arguments.ranges.empty()) options.ranges = read_ranges(arguments.ranges);
   DataSet example = arguments.data;
   if (example.paths.empty()) example.paths = arguments.validation;
   const Model model = load_for(arguments.model, arguments.load, example);
   require_not_data_of(model, arguments.output);
-  const QuantizedModel result = quantize(model, arguments.data, arguments.validation, std::move(options));
+  require_not_data_of(model, arguments.report);
+  QuantizedModel result = quantize(model, arguments.data, arguments.validation, std::move(options));
   result.model.save(arguments.output, arguments.external_data);
+  result.report.output = arguments.output.string();
+  if (writes_report) ReportFiles::of(result.report).save(arguments.report);
   return result.report;
 }
 
 RunResult run_model(const Arguments& arguments, const Progress& progress) {
-  if (!arguments.output.empty()) check_output(arguments);
+  if (!arguments.output.empty()) check_output(arguments, arguments.output);
   RunOptions options = arguments.run;
   options.output = arguments.output;
   options.progress = progress;
@@ -83,7 +101,7 @@ Inspection inspect_model(const Arguments& arguments, const Progress& /*progress*
 }
 
 Conversion convert_model(const Arguments& arguments, const Progress& /*progress*/) {
-  check_output(arguments);
+  check_output(arguments, arguments.output);
   return convert(Model::load(arguments.model, arguments.load), arguments.output, arguments.external_data);
 }
 

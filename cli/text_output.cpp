@@ -1,31 +1,26 @@
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
+#include "api/wording.hpp"
 #include "output.hpp"
 #include "terminal.hpp"
 
 namespace qfuse::cli {
 namespace {
 
-std::string percent(double share) { return formatted("{:.1f}%", 100 * share); }
-std::string decibels(double snr) { return snr == INFINITY ? "exact" : formatted("{:.1f} dB", snr); }
-std::string milliseconds(double ms) { return formatted("{:.{}f} ms", ms, ms < 1 ? 3 : ms < 100 ? 2 : 0); }
-
-std::string counted(int64_t count, std::string_view noun) {
-  return formatted("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-/// "11.7 M" with a suffix of "", "11.7 MB" with "B".
-std::string with_prefix(int64_t amount, std::string_view suffix) {
-  for (const auto& [unit, prefix] : {std::pair{1e9, "G"}, {1e6, "M"}, {1e3, "k"}})
-    if (amount >= unit) return formatted("{:.1f} {}{}", amount / unit, prefix, suffix);
-  return formatted("{} {}", amount, suffix);
-}
+/// Of a list that may have dozens.
+constexpr size_t most_rows = 6;
 
 void print_section(std::string_view title, const Table& table) {
   print_line();
   print_line(title);
   table.print();
+}
+
+/// Ends a table that shows only the first of `count` things.
+void print_rest(size_t count, std::string_view which) {
+  if (count > most_rows) print("  and {} more, {}; --report lists them all", count - most_rows, which);
 }
 
 void print_notes(const std::vector<std::string>& notes) {
@@ -66,27 +61,58 @@ void print_profile(std::span<const TimedStep> steps) {
   print_section("Steps", table);
 }
 
-void print_layers(const Comparison& comparison) {
-  constexpr size_t most_shown = 5;
-  const std::vector<LayerDifference>& layers = comparison.layers;
-  print_line();
-  if (layers.empty()) return print_line("The models have no inner values of the same name to compare.");
-  if (!comparison.first_difference)
-    return print("They agree on all {} that both have.", counted(layers.size(), "inner value"));
-  print("They part at {}, with {}.", comparison.first_difference->node, decibels(comparison.first_difference->snr_db));
+std::string place_of(const LayerDifference& layer) {
+  return layer.layer == layer.node ? layer.node : formatted("{} (the layer {})", layer.node, layer.layer);
+}
 
-  // Noise powers add, so their growth shows which layer adds the most, which a fall in decibels does not.
-  const auto noise = [&](size_t i) { return std::min(std::pow(10, -layers[i].snr_db / 10), 1e30); };
-  std::vector<std::pair<double, size_t>> growth;
-  for (size_t i = 1; i < layers.size(); ++i)
-    if (noise(i) > noise(i - 1)) growth.emplace_back(noise(i) - noise(i - 1), i);
-  if (growth.empty()) return;
-  std::ranges::sort(growth, std::greater{});
-  growth.resize(std::min(growth.size(), most_shown));
+void print_layers(const Comparison& comparison) {
+  print_line();
+  if (comparison.layers.empty()) return print_line("The models have no inner values that pair up.");
+  const std::optional<LayerDifference>& first = comparison.first_difference;
+  if (!first) return print("They agree on all {} that both have.", counted(comparison.layers.size(), "value"));
+  if (const std::optional<LayerDifference>& jump = comparison.first_jump) {
+    print("They part at {}, where the error jumps: from {} to {}.", place_of(*jump), decibels(jump->before_db),
+          decibels(jump->snr_db));
+    if (jump->value != first->value)
+      print("They first differ at {}, with {}.", place_of(*first), decibels(first->snr_db));
+  } else {
+    print("They part at {}, with {}. The error does not jump at any one layer.", place_of(*first),
+          decibels(first->snr_db));
+  }
   Table table("lrlr");
-  for (const auto& [added, i] : growth)
-    table.add({layers[i].node, decibels(layers[i - 1].snr_db), "->", decibels(layers[i].snr_db)});
-  print_section("Where the error grows most", table);
+  for (const LayerDifference& jump : comparison.jumps)
+    table.add({place_of(jump), decibels(jump.before_db), "->", decibels(jump.snr_db)});
+  if (!comparison.jumps.empty()) print_section("Where the error grows most", table);
+}
+
+void print_errors(const QuantizeReport& report) {
+  if (report.outputs.empty()) return;
+  const std::vector<OutputError> errors =
+      report.outputs.size() > most_rows ? worst_outputs_first(report) : report.outputs;
+  Table table("ll");
+  for (const OutputError& error : errors | std::views::take(most_rows)) table.add({error.name, describe(error)});
+  print_section(formatted("Error against float, on {}", describe_checked_samples(report)), table);
+  print_rest(errors.size(), "with less error");
+}
+
+void print_samples(const DataReport& report) {
+  if (report.inputs.empty()) return;
+  Table table("ll");
+  for (const InputSummary& input : report.inputs | std::views::take(most_rows))
+    table.add({input.name, describe_input(input)});
+  print_section("Samples", table);
+  print_rest(report.inputs.size(), "inputs too");
+  if (report.float_confidence) print("  The float model has a {}", describe_classes(report));
+}
+
+void print_float_layers(std::vector<FloatLayer> layers) {
+  if (layers.size() > most_rows) std::ranges::stable_sort(layers, std::greater{}, &FloatLayer::share);
+  Table table("lrl");
+  for (const FloatLayer& layer : layers | std::views::take(most_rows))
+    table.add({layer.node, percent(layer.share), layer.reason});
+  print_section(layers.empty() ? "No layer stayed float." : "Stayed float, with their share of the multiply-adds",
+                table);
+  print_rest(layers.size(), "all smaller");
 }
 
 void print_plan(std::span<const StepInfo> steps, std::span<const Declined> declined) {
@@ -106,6 +132,10 @@ void print_plan(std::span<const StepInfo> steps, std::span<const Declined> decli
 }  // namespace
 
 void print_text(const Arguments& arguments, const QuantizeReport& report) {
+  const Verdict verdict = verdict_on(report);
+  print("{}. {}", verdict.headline, verdict.detail);
+  for (const std::string& warning : report.warnings) print("Warning: {}", warning);
+  print_line();
   print("Wrote {}, {}", arguments.output.string(),
         report.calibration_samples > 0 ? "calibrated on " + counted(report.calibration_samples, "sample")
                                        : "without calibration");
@@ -117,19 +147,13 @@ void print_text(const Arguments& arguments, const QuantizeReport& report) {
     summary.add({"Time", formatted("{} -> {}, a speed-up of {:.2f}x", milliseconds(report.float_ms.value_or(0)),
                                    milliseconds(report.int8_ms.value_or(0)), *speedup)});
   summary.print();
-
-  Table errors("ll");
-  for (const OutputError& error : report.outputs) errors.add({error.name, describe(error)});
-  if (report.checked_samples > 0)
-    print_section(formatted("Error against float, on {}",
-                            counted(report.checked_samples,
-                                    arguments.validation.empty() ? "held-back sample" : "validation sample")),
-                  errors);
-
-  Table layers("lrl");
-  for (const FloatLayer& layer : report.float_layers) layers.add({layer.node, percent(layer.share), layer.reason});
-  print_section(report.float_layers.empty() ? "No layer stayed float." : "Stayed float", layers);
+  print_errors(report);
+  print_samples(report);
+  print_float_layers(report.float_layers);
   print_notes(report.notes);
+  if (arguments.report.empty()) return;
+  print_line();
+  print("The full report is in {}", arguments.report.string());
 }
 
 void print_text(const Arguments& arguments, const RunResult& result) {

@@ -42,8 +42,10 @@ def main() -> None:
         prepare(options.output)
     except OSError as error:
         sys.exit(f"Could not prepare the demo, which needs huggingface.co the first time: {error}")
-    show_and_run(qfuse, options.output, "quantize model.onnx --calib photos --preprocess imagenet -o model.int8.onnx")
+    quantize = "quantize model.onnx --calib photos --preprocess imagenet -o model.int8.onnx --report report.html"
+    show_and_run(qfuse, options.output, quantize)
     show_and_run(qfuse, options.output, "run model.int8.onnx cat.png --labels labels.txt")
+    print(f"\nOpen {options.output / 'report.html'} in a browser to see the full report.")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,10 @@
 #include <numpy/arrayobject.h>
 
 #include <map>
+#include <nlohmann/json.hpp>
 #include <optional>
+
+#include "api/report_json.hpp"
 
 namespace qfuse::python {
 namespace {
@@ -62,7 +65,27 @@ bool is_mapping(nb::handle object) {
   return PyDict_Check(object.ptr()) || (PyObject_CheckBuffer(object.ptr()) == 0 && nb::hasattr(object, "items"));
 }
 
+nb::object from_json(const Json& json) {
+  if (json.is_object()) {
+    nb::dict fields;
+    for (const auto& [key, value] : json.items()) fields[to_python(key)] = from_json(value);
+    return fields;
+  }
+  if (json.is_array()) {
+    nb::list items;
+    for (const Json& item : json) items.append(from_json(item));
+    return nb::tuple(items);
+  }
+  if (json.is_string()) return to_python(json.get_ref<const std::string&>());
+  if (json.is_boolean()) return nb::bool_(json.get<bool>());
+  if (json.is_number_integer()) return nb::int_(json.get<int64_t>());
+  if (json.is_number()) return nb::float_(json.get<double>());
+  return nb::none();
+}
+
 }  // namespace
+
+nb::object to_python(const QuantizeReport& report) { return from_json(report); }
 
 nb::str to_python(std::string_view text) {
   return nb::borrow<nb::str>(checked(PyUnicode_DecodeUTF8(text.data(), text.size(), "surrogateescape")));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "api/model.hpp"
+#include "api/report.hpp"
 
 namespace qfuse::python {
 
@@ -21,6 +22,9 @@ std::vector<std::string> to_texts(nb::handle texts);
 
 /// A NumPy array that shares the tensor's elements.
 nb::object to_python(Tensor tensor);
+
+/// The fields of its JSON, as dicts and tuples that keep infinities and any name.
+nb::object to_python(const QuantizeReport& report);
 
 /// A model's inputs from a mapping of names to arrays, or from a bare array. Make and destroy it holding the GIL.
 class Feeds {

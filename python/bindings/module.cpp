@@ -76,30 +76,6 @@ nb::dict describe_header(const Model& model) {
   return fields;
 }
 
-nb::dict describe_report(const QuantizeReport& report) {
-  nb::dict fields;
-  fields["int8_share"] = report.int8_share;
-  fields["int8_layers"] = report.int8_layers;
-  fields["calibration_samples"] = report.calibration_samples;
-  fields["checked_samples"] = report.checked_samples;
-  fields["outputs"] = list_of(report.outputs, [](const OutputError& error) {
-    return nb::make_tuple(to_python(error.name), error.snr_db, error.snr_limit_db, error.score_shift,
-                          error.score_shift_limit, error.top1_agreement);
-  });
-  fields["float_layers"] = list_of(report.float_layers, [](const FloatLayer& layer) {
-    return nb::make_tuple(to_python(layer.node), to_python(layer.reason), layer.share);
-  });
-  fields["notes"] = to_python(report.notes);
-  nb::dict ranges;
-  for (const auto& [name, range] : report.ranges) ranges[to_python(name)] = nb::make_tuple(range.min, range.max);
-  fields["ranges"] = ranges;
-  fields["float_bytes"] = report.float_bytes;
-  fields["int8_bytes"] = report.int8_bytes;
-  fields["float_ms"] = report.float_ms;
-  fields["int8_ms"] = report.int8_ms;
-  return fields;
-}
-
 std::filesystem::path to_path(nb::handle object, std::string_view expected) {
   std::filesystem::path path;
   require(nb::try_cast(object, path), "{}, not {}", expected, std::string_view(Py_TYPE(object.ptr())->tp_name));
@@ -191,13 +167,16 @@ std::function<double(const Model&)> metric_of(nb::handle metric) {
 nb::tuple quantize_samples(const Model& model, nb::handle samples, std::optional<int64_t> count, double tolerance,
                            nb::handle validate, nb::handle metric, const nb::dict& recipe) {
   QuantizeJob options{{to_recipe(recipe), tolerance}};
+  options.trusts_data = nb::cast<bool>(recipe["trust_data"]);
   if (!metric.is_none()) options.model_metric = metric_of(metric);
   if (!validate.is_none()) options.validate = stream_of(model, validate, std::nullopt);
   options.progress = [](std::string_view, int64_t, std::optional<int64_t>) { call_back([] {}); };  // For Ctrl-C.
   try {
     const QuantizedModel result =
         without_gil([&] { return quantize(model, stream_of(model, samples, count), options); });
-    return nb::make_tuple(result.model, describe_report(result.report));
+    const ReportFiles files = ReportFiles::of(result.report);
+    return nb::make_tuple(result.model, to_python(result.report),
+                          nb::make_tuple(to_python(files.html), to_python(files.json)));
   } catch (const PythonException& carried) {
     std::rethrow_exception(carried.exception);
   }
@@ -241,6 +220,12 @@ void define_module(nb::module_& module) {
              "shapes"_a, "outputs"_a, "keep_float"_a, "sample_shapes"_a);
   module.def("quantize", quantize_samples, "model"_a, "samples"_a, "count"_a.none(), "tolerance"_a, "validate"_a.none(),
              "metric"_a.none(), "recipe"_a);
+  module.def(
+      "save_report",
+      [](nb::handle path, nb::handle html, nb::handle json) {
+        ReportFiles{to_text(html), to_text(json)}.save(to_path(path, "a report goes to a path"));
+      },
+      "path"_a.none(), "html"_a, "json"_a);
   module.def("fusions", [] {
     nb::dict summaries;
     for (const FusionInfo& fusion : fusions()) summaries[to_python(fusion.name)] = to_python(fusion.summary);

@@ -2,7 +2,7 @@
 
 from qfuse._core import Error, __version__
 from qfuse._model import Inputs, Model, Port, Step, fusions, load, quantize
-from qfuse._report import FloatLayer, OutputError, Report
+from qfuse._report import FloatLayer, InputSummary, LayerReport, MetricScores, OutputError, Report, Verdict
 from qfuse._session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -19,7 +19,10 @@ __all__ = [
     "FloatLayer",
     "GraphOptimizationLevel",
     "InferenceSession",
+    "InputSummary",
     "Inputs",
+    "LayerReport",
+    "MetricScores",
     "Model",
     "ModelMetadata",
     "NodeArg",
@@ -28,6 +31,7 @@ __all__ = [
     "Report",
     "SessionOptions",
     "Step",
+    "Verdict",
     "__version__",
     "fusions",
     "get_available_providers",

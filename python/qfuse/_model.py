@@ -146,6 +146,7 @@ def quantize(
     validate: Iterable[Inputs] | None = None,
     metric: Callable[[Model], SupportsFloat] | None = None,
     portable: bool = False,
+    trust_data: bool = False,
     keep_float: str | Iterable[str] = (),
     keep_float_ops: str | Iterable[str] = (),
     calibration: str = "mse",
@@ -165,6 +166,9 @@ def quantize(
 
     `metric` scores a `Model`, higher being better: first the float one, then each INT8 candidate. It decides in place
     of the limits, and may fall by 1% times `tolerance`.
+
+    Samples that plainly contradict the model's first batch norm are an `Error`, or with `trust_data` a warning in the
+    report.
 
     `calibration` finds the activations' ranges: "mse", "minmax", "entropy", "percentile" (with `percentile`), or "none"
     to find them in each run. `ranges` replaces those of the values that it names. Where no range is left to calibrate,
@@ -190,13 +194,14 @@ def quantize(
         "percentile": percentile,
         "ranges": dict(ranges or {}),
         "portable": bool(portable),
+        "trust_data": bool(trust_data),
         "mode": mode,
         "granularity": granularity,
     }
     checks = None if validate is None else iter(validate)
     score = None if metric is None else partial(_score, metric)
-    native, report = _core.quantize(model._native, stream, count, tolerance, checks, score, recipe)
-    return Model(native, Report._from_native(report))
+    native, fields, files = _core.quantize(model._native, stream, count, tolerance, checks, score, recipe)
+    return Model(native, Report._from_native(fields, files))
 
 
 def fusions() -> dict[str, str]:

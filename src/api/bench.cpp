@@ -7,6 +7,7 @@
 
 #include "api/boundary.hpp"
 #include "api/shapes.hpp"
+#include "api/statistics.hpp"
 #include "api/timing.hpp"
 #include "base/cpu.hpp"
 #include "kernels/peak.hpp"

@@ -2,47 +2,22 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
+#include <ranges>
 
 #include "api/data.hpp"
-#include "ops/conv.hpp"
-#include "ops/matmul.hpp"
-#include "ops/quantization.hpp"
+#include "api/value_pairs.hpp"
 #include "quantize/channel_scales.hpp"
+#include "quantize/layers.hpp"
 
 namespace qfuse {
 namespace {
 
 /// Float models that differ only in their order of summing agree better than this.
 constexpr double rounding_db = 80;
-
-/// Values that are in memory anyway, so that exposing them leaves the fusions alone.
-bool is_between_layers(const Value* value) {
-  return std::ranges::any_of(value->readers, [](const Node* reader) {
-    return reader->op.is<ops::QuantizeLinear, ops::Conv, ops::Gemm, ops::MatMul>();
-  });
-}
-
-/// The named float32 values that depend on the inputs, in the order in which they are computed.
-std::vector<const Value*> activations(const Graph& graph) {
-  std::vector<bool> varies(graph.value_count());
-  for (const Value* input : graph.inputs()) varies[input->id] = true;
-  std::vector<const Value*> values;
-  for (const Node& node : graph.nodes()) {
-    if (std::ranges::none_of(node.inputs, [&](const Value* input) { return input && varies[input->id]; })) continue;
-    for (const Value* output : node.outputs) {
-      varies[output->id] = true;
-      if (output->type.dtype == DType::f32 && !output->name.empty()) values.push_back(output);
-    }
-  }
-  return values;
-}
-
-std::string_view original_name(const Graph& graph, const Value& value) {
-  std::string_view name = value.name;
-  if (name.ends_with(divided_suffix) && Divisors::load(graph, value)) name.remove_suffix(divided_suffix.size());
-  return name;
-}
+/// What one well-behaved INT8 layer leaves. A fall down to here is to be expected.
+constexpr double int8_db = 32;
+constexpr double jump_db = 6;
+constexpr int64_t most_jumps = 5;
 
 /// A copy of a value with its channels last, as it would be had the quantizer not divided them.
 Tensor undivided(const Tensor& value, const std::vector<float>& divisors) {
@@ -52,17 +27,55 @@ Tensor undivided(const Tensor& value, const std::vector<float>& divisors) {
   return copy;
 }
 
-std::vector<std::pair<const Value*, const Value*>> common_layers(const Graph& first, const Graph& second) {
-  std::map<std::string_view, const Value*> by_name;
-  for (const Value* value : activations(second)) by_name.emplace(original_name(second, *value), value);
-  std::vector<std::pair<const Value*, const Value*>> pairs;
-  for (const Value* value : activations(first)) {
-    const auto twin = by_name.extract(original_name(first, *value));
-    if (twin && (is_between_layers(value) || is_between_layers(twin.mapped())) &&
-        std::ranges::equal(value->type.shape, twin.mapped()->type.shape, std::not_fn(never_equal)))
-      pairs.emplace_back(value, twin.mapped());
+/// Names each value's layer, and finds the worst of the compared values before it and after it.
+std::vector<double> link_layers(const Graph& graph, std::span<const Value* const> values,
+                                std::span<LayerDifference> layers) {
+  std::vector<LayerDifference*> compared(graph.value_count());
+  for (size_t i = 0; i < values.size(); ++i) compared[values[i]->id] = &layers[i];
+  std::vector<double> before(graph.value_count(), INFINITY);
+  std::vector<double> after(graph.value_count(), INFINITY);
+  std::vector<const Node*> makers(graph.value_count());
+  const auto through = [&](const Value* value, const std::vector<double>& beyond) {
+    return compared[value->id] ? compared[value->id]->snr_db : beyond[value->id];
+  };
+  for (const Node& node : graph.nodes())
+    for (const Value* output : node.outputs) {
+      if (multiplies(node)) makers[output->id] = &node;
+      for (const Value* input : node.inputs) {
+        if (!input) continue;
+        before[output->id] = std::min(before[output->id], through(input, before));
+        if (!makers[output->id] && !compared[input->id]) makers[output->id] = makers[input->id];
+      }
+    }
+  for (const Node& node : graph.nodes() | std::views::reverse)
+    for (const Value* input : node.inputs)
+      for (const Value* output : node.outputs)
+        if (input) after[input->id] = std::min(after[input->id], through(output, after));
+
+  std::vector<double> afters;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const int64_t id = values[i]->id;
+    layers[i].layer = makers[id] ? makers[id]->name : layers[i].node;
+    layers[i].before_db = before[id];
+    afters.push_back(graph.is_output(values[i]) ? -INFINITY : after[id]);
   }
-  return pairs;
+  return afters;
+}
+
+void find_jumps(std::span<const double> after_db, Comparison& comparison) {
+  std::vector<std::pair<double, size_t>> falls;
+  for (size_t i = 0; i < after_db.size(); ++i) {
+    const LayerDifference& layer = comparison.layers[i];
+    // An error that the next values don't have, as in a gate that hardly varies, does no harm.
+    const double fall = std::min(layer.before_db, int8_db) - std::max({layer.snr_db, after_db[i], -100.0});
+    if (fall >= 1) falls.emplace_back(fall, i);
+  }
+  if (falls.empty()) return;
+  const double telling = std::max(jump_db, std::ranges::max(falls).first / 2);
+  const auto first = std::ranges::find_if(falls, [&](const auto& fall) { return fall.first >= telling; });
+  if (first != falls.end()) comparison.first_jump = comparison.layers[first->second];
+  std::ranges::sort(falls, std::greater{});
+  for (const auto& [fall, i] : falls | std::views::take(most_jumps)) comparison.jumps.push_back(comparison.layers[i]);
 }
 
 std::unique_ptr<Program> compile_exposing(const Model& model, std::vector<Exposed> exposed) {
@@ -87,12 +100,13 @@ Comparer::Comparer(const Model& first, const Model& second) : first_(first), sec
 
   std::vector<Exposed> in_first;
   std::vector<Exposed> in_second;
-  for (const auto& [value, twin] : common_layers(first.graph(), second.graph())) {
+  for (const auto& [value, twin] : pair_values(first.graph(), second.graph())) {
     const Divisors none{value->type.shape.size() > 3 ? 1 : -1};
     const Divisors ours = Divisors::load(first.graph(), *value).value_or(none);
     const Divisors others = Divisors::load(second.graph(), *twin).value_or(none);
     const int64_t channel_axis = (ours.values.empty() ? others : ours).axis;
     divisors_.emplace_back(ours.values, others.values);
+    values_.push_back(value);
     in_first.push_back({value->id, channel_axis});
     in_second.push_back({twin->id, channel_axis});
     comparison_.layers.push_back({std::string(original_name(first.graph(), *value)), value->producer->name});
@@ -143,6 +157,7 @@ Comparison Comparer::result() const {
     result.layers[i].snr_db = layer_noise_[i].decibels();
     if (!result.first_difference && result.layers[i].snr_db < rounding_db) result.first_difference = result.layers[i];
   }
+  find_jumps(link_layers(first_.graph(), values_, result.layers), result);
   if (classified_ > 0) result.top1_agreement = static_cast<double>(agreed_) / static_cast<double>(classified_);
   return result;
 }

@@ -21,7 +21,11 @@ struct LayerDifference {
   std::string value;
   /// The node that makes it in the first model.
   std::string node;
+  /// The convolution or product that it comes from, if no other compared value lies between them. Else `node`.
+  std::string layer{};
   double snr_db = 0;
+  /// The worst of the compared values that it is made from.
+  double before_db = 0;
 };
 
 /// How far a second model is from a first.
@@ -33,6 +37,10 @@ struct Comparison {
   std::vector<LayerDifference> layers{};
   /// The first of `layers` that differs by more than float's own rounding.
   std::optional<LayerDifference> first_difference{};
+  /// The few at which the error grows by the largest factor, and lasts. The largest first.
+  std::vector<LayerDifference> jumps{};
+  /// The first at which it grows by far more than rounding to INT8 usually adds.
+  std::optional<LayerDifference> first_jump{};
 };
 
 /// Gathers a Comparison, batch by batch.
@@ -54,6 +62,8 @@ class Comparer {
   std::vector<size_t> partners_;
   std::vector<SignalToNoise> output_noise_;
   std::vector<SignalToNoise> layer_noise_;
+  /// The first model's value for each layer.
+  std::vector<const Value*> values_;
   /// For each layer, what its channels were divided by in either model.
   std::vector<std::pair<std::vector<float>, std::vector<float>>> divisors_;
   std::unique_ptr<Program> first_exposed_;

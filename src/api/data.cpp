@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "formats/samples/labels.hpp"
+
 namespace qfuse {
 
 ImageOptions image_options_for(const Model& model, const DataSet& data) {
@@ -12,6 +14,15 @@ ImageOptions image_options_for(const Model& model, const DataSet& data) {
 
 SampleReader open_samples(const Model& model, const DataSet& data, int64_t batch_bytes) {
   return {{data.paths, image_options_for(model, data)}, model.inputs(), {model.threads(), batch_bytes}};
+}
+
+bool has_record_labels(const SampleReader& reader, const std::filesystem::path& list) {
+  return list.empty() && std::ranges::all_of(reader.files(), &SampleFile::has_records);
+}
+
+std::vector<std::string> labels_of_files(const SampleReader& reader, const std::filesystem::path& list) {
+  if (has_record_labels(reader, list)) return {};
+  return list.empty() ? labels_from_folders(reader.files()) : labels_from_list(list, reader.files());
 }
 
 std::vector<Tensor> run_batch(const Model& model, const SampleReader& reader, const Batch& batch) {
@@ -31,7 +42,7 @@ std::vector<Tensor> run_batch(const Model& model, const SampleReader& reader, co
 }
 
 ClassScores::ClassScores(const Tensor& output, std::string_view name, int64_t samples)
-    : scores_(output.to_vector<float>()), class_count_(output.size() / samples) {
+    : scores_(output.to_vector<float>()), class_count_(output.size() / samples), dtype_(output.dtype()) {
   require(fits(output, samples), "the output '{}' is {}, not a score for each class", name, output);
 }
 
@@ -43,6 +54,17 @@ bool ClassScores::fits(const Tensor& output, int64_t samples) {
 
 std::span<const float> ClassScores::row(int64_t sample) const {
   return std::span(scores_).subspan(sample * class_count_, class_count_);
+}
+
+std::vector<double> ClassScores::probabilities(int64_t sample) const {
+  std::vector<double> values(row(sample).begin(), row(sample).end());
+  const auto [least, most] = std::ranges::minmax(values);
+  if (least >= 0 && most <= 1) return values;
+  if (dtype_ != DType::u8)  // Those are quantized probabilities, which only lack their scale.
+    for (double& value : values) value = std::exp(value - most);
+  const double total = std::accumulate(values.begin(), values.end(), 0.0);
+  for (double& value : values) value /= total;
+  return values;
 }
 
 std::vector<int64_t> ClassScores::top(int64_t sample, int64_t count) const {

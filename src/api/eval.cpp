@@ -75,11 +75,8 @@ Evaluation score_and_compare(std::span<const Model> models, const DataSet& data,
   const Model& stricter = std::ranges::any_of(models[0].inputs(), &Port::is_flattened) ? models.back() : models[0];
   SampleReader reader = open_samples(stricter, {data.paths, shared_image_options(models, data)});
   const auto names = options.class_names.empty() ? std::vector<std::string>() : read_class_names(options.class_names);
-  const bool from_records = options.labels.empty() && std::ranges::all_of(reader.files(), &SampleFile::has_records);
-  std::vector<std::string> labels;
-  if (!from_records)
-    labels =
-        options.labels.empty() ? labels_from_folders(reader.files()) : labels_from_list(options.labels, reader.files());
+  const bool from_records = has_record_labels(reader, options.labels);
+  const std::vector<std::string> labels = labels_of_files(reader, options.labels);
   const bool has_labels = from_records || !labels.empty();
   const bool needs_labels = models.size() == 1 || !options.labels.empty() || !names.empty();
   require(!needs_labels || has_labels,

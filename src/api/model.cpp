@@ -32,6 +32,7 @@ struct Model::State {
   Graph graph;
   Program program;
   LoadOptions options;
+  std::filesystem::path path;
   int64_t file_size;
   std::vector<std::filesystem::path> data_files;
   OnnxHeader header;
@@ -42,6 +43,7 @@ struct Model::State {
       : graph(std::move(source.graph)),
         program(graph, to_compile_options(given)),
         options(given),
+        path(std::move(source.path)),
         file_size(source.bytes),
         data_files(std::move(source.data_files)),
         header(std::move(source.header)) {
@@ -70,6 +72,7 @@ Model::Model(Source source, const LoadOptions& options) : state_(std::make_share
 Model Model::load(const std::filesystem::path& path, const LoadOptions& options) {
   to_compile_options(options);  // Here, so that the file is not blamed for a bad option.
   Source source = with_plain_errors([&] { return read_source(path, options); });
+  source.path = path;
   const auto compile = [&] { return Model(std::move(source), options); };
   return in_context([&] { return path.string(); }, [&] { return with_plain_errors(compile); });
 }
@@ -84,6 +87,7 @@ const std::vector<Declined>& Model::declined() const { return state_->program.de
 const Graph& Model::graph() const { return state_->graph; }
 const LoadOptions& Model::options() const { return state_->options; }
 int Model::threads() const { return state_->program.threads(); }
+const std::filesystem::path& Model::path() const { return state_->path; }
 int64_t Model::file_size() const { return state_->file_size; }
 const std::vector<std::filesystem::path>& Model::data_files() const { return state_->data_files; }
 const OnnxHeader& Model::header() const { return state_->header; }

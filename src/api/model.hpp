@@ -70,6 +70,8 @@ class Model {
   const Graph& graph() const;
   const LoadOptions& options() const;
   int threads() const;
+  /// Empty for one that was not loaded from a file.
+  const std::filesystem::path& path() const;
   /// The size of the files that it was loaded from.
   int64_t file_size() const;
   /// Those of them that hold external data.

@@ -2,23 +2,44 @@
 
 #include "api/boundary.hpp"
 #include "api/data.hpp"
+#include "api/data_check.hpp"
 #include "api/source.hpp"
-#include "api/timing.hpp"
+#include "api/speed.hpp"
+#include "base/cpu.hpp"
+#include "formats/samples/labels.hpp"
 
 namespace qfuse {
 namespace {
 
-SampleStream stream_of(SampleReader reader) {
-  const auto shared = std::make_shared<SampleReader>(std::move(reader));
-  const auto next = [shared]() -> std::optional<Sample> {
-    std::optional<Batch> batch = shared->next();
-    return batch ? std::optional(std::move(batch->inputs)) : std::nullopt;
-  };
-  return {next, shared->batch_count()};
-}
+struct LabelledStream {
+  SampleStream samples{[] { return std::optional<Sample>(); }, 0};
+  StreamLabels labels{};
+};
 
-SampleStream no_samples() {
-  return {[] { return std::optional<Sample>(); }, 0};
+LabelledStream stream_of(SampleReader opened, const std::filesystem::path& list,
+                         const std::vector<std::string>& class_names) {
+  const auto reader = std::make_shared<SampleReader>(std::move(opened));
+  const auto sources = std::make_shared<std::vector<SampleSource>>();
+  const auto next = [reader, sources]() -> std::optional<Sample> {
+    std::optional<Batch> batch = reader->next();
+    if (!batch) return std::nullopt;
+    *sources = std::move(batch->sources);
+    return std::move(batch->inputs);
+  };
+  const std::vector<std::string> of_files = labels_of_files(*reader, list);
+  const auto latest = [sources, of_files] {
+    std::vector<std::string> labels;
+    for (const SampleSource& source : *sources)
+      labels.push_back(!of_files.empty() ? of_files[source.file] : source.label ? formatted("{}", *source.label) : "");
+    return labels;
+  };
+  LabelledStream stream{{next, reader->batch_count()}};
+  const bool are_given = !list.empty() || !class_names.empty();
+  // One subfolder is only a place.
+  const bool differ = std::ranges::adjacent_find(of_files, std::not_equal_to{}) != of_files.end();
+  if (has_record_labels(*reader, list) || differ || (are_given && !of_files.empty()))
+    stream.labels = {latest, of_files, class_names, are_given};
+  return stream;
 }
 
 /// Iterating over a stack of samples gives them without their batch axis.
@@ -32,29 +53,6 @@ void add_missing_batch_axes(SampleStream& stream, const Model& model) {
     }
     return sample;
   };
-}
-
-/// Times the two in turns, so that a busy machine slows both alike.
-void measure_speed(const Model& original, const Model& int8, Tensors sample, const Progress& progress,
-                   QuantizeReport& report) {
-  constexpr int64_t turns = 4;
-  constexpr int64_t most_runs_per_turn = 10;
-  constexpr double seconds_per_turn = 0.04;
-  const auto take_turn = [&](const Model& model, std::vector<double>& times) {
-    const Stopwatch turn;
-    model.run(sample);  // Brings its weights back into the caches.
-    for (int64_t run = 0; run < most_runs_per_turn && (run == 0 || turn.seconds() < seconds_per_turn); ++run)
-      times.push_back(seconds_of([&] { model.run(sample); }));
-  };
-  std::vector<double> float_times;
-  std::vector<double> int8_times;
-  for (int64_t turn = 1; turn <= turns; ++turn) {
-    take_turn(original, float_times);
-    take_turn(int8, int8_times);
-    if (progress) progress("timing", turn, turns);
-  }
-  report.float_ms = 1000 * quantile(float_times, 0.5);
-  report.int8_ms = 1000 * quantile(int8_times, 0.5);
 }
 
 /// Through its bytes, so that what is scored, timed and returned is what a later load gives.
@@ -75,20 +73,45 @@ std::function<double(const Graph&)> graph_metric(const Model& model, std::functi
   };
 }
 
-QuantizedModel quantize_and_measure(const Model& model, SampleStream samples, QuantizeJob job,
-                                    const ImageOptions& image_options) {
-  const Progress progress = job.progress;
+/// The calibration samples speak for all. The others add only what those lack.
+DataReport merged(DataReport first, const DataReport& second) {
+  if (first.inputs.empty()) return second;
+  if (first.float_top1 || !second.float_top1) return first;
+  DataReport both = second;
+  both.inputs = std::move(first.inputs);
+  if (!first.warnings.empty()) both.warnings = std::move(first.warnings);
+  return both;
+}
+
+QuantizedModel quantize_and_measure(const Model& model, LabelledStream calibration, StreamLabels validation_labels,
+                                    QuantizeJob job, const ImageOptions& image_options) {
   job.threads = model.threads();
   if (job.model_metric) job.metric = graph_metric(model, job.model_metric);
-  add_missing_batch_axes(samples, model);
+  add_missing_batch_axes(calibration.samples, model);
   if (job.validate) add_missing_batch_axes(*job.validate, model);
-  Quantized quantized = quantize_graph(model.graph(), std::move(samples), job);
-  image_options.store_in(quantized.graph.metadata);
+  const bool only_warns = job.trusts_data || std::isinf(job.tolerance);
+  const DataCheck check(model, calibration.samples, std::move(calibration.labels), only_warns);
+  std::optional<DataCheck> second_check;
+  if (job.validate && (calibration.samples.count == 0 || validation_labels.latest))
+    second_check.emplace(model, *job.validate, std::move(validation_labels), only_warns);
 
-  QuantizedModel result{load_like(model, quantized.graph), {std::move(quantized.report)}};
-  result.report.float_bytes = model.file_size();
-  result.report.int8_bytes = result.model.file_size();
-  if (!quantized.sample.empty()) measure_speed(model, result.model, quantized.sample, progress, result.report);
+  Quantized quantized = quantize_graph(model.graph(), std::move(calibration.samples), job);
+  image_options.store_in(quantized.graph.metadata);
+  QuantizedModel result{
+      load_like(model, quantized.graph),
+      {std::move(quantized.report), merged(check.report(), second_check ? second_check->report() : DataReport())}};
+  QuantizeReport& report = result.report;
+  const std::vector<std::string>& notes = (second_check && check.notes().empty() ? *second_check : check).notes();
+  report.notes.insert(report.notes.end(), notes.begin(), notes.end());
+  report.model = model.path().string();
+  report.tolerance = job.tolerance;
+  report.was_validated = job.validate.has_value();
+  report.float_bytes = model.file_size();
+  report.int8_bytes = result.model.file_size();
+  report.layer_times.resize(report.layers.size());
+  report.threads = model.threads();
+  report.isa = to_string(active_isa());
+  if (!quantized.sample.empty()) measure_speed(model, result.model, quantized.sample, job.progress, report);
   return result;
 }
 
@@ -96,7 +119,7 @@ QuantizedModel quantize_and_measure(const Model& model, SampleStream samples, Qu
 
 QuantizedModel quantize(const Model& model, SampleStream samples, QuantizeJob job) {
   return with_plain_errors(
-      [&] { return quantize_and_measure(model, std::move(samples), std::move(job), model.image_options()); });
+      [&] { return quantize_and_measure(model, {std::move(samples)}, {}, std::move(job), model.image_options()); });
 }
 
 QuantizedModel quantize(const Model& model, const DataSet& calibration,
@@ -109,9 +132,20 @@ QuantizedModel quantize(const Model& model, const DataSet& calibration,
               model.inputs().size());
       const Preprocessor trial(ImageSettings(image_options), model.inputs()[0].type);
     }
-    SampleStream samples = calibration.paths.empty() ? no_samples() : stream_of(open_samples(model, calibration));
-    if (!validation.empty()) job.validate = stream_of(open_samples(model, {validation, image_options}));
-    return quantize_and_measure(model, std::move(samples), std::move(job), image_options);
+    const auto names = job.class_names.empty() ? std::vector<std::string>() : read_class_names(job.class_names);
+    LabelledStream first;
+    LabelledStream second;
+    if (!calibration.paths.empty())
+      first = stream_of(open_samples(model, calibration), validation.empty() ? job.labels : "", names);
+    if (!validation.empty()) {
+      second = stream_of(open_samples(model, {validation, image_options}), job.labels, names);
+      job.validate = std::move(second.samples);
+    }
+    require(
+        first.labels.latest || second.labels.latest || (names.empty() && job.labels.empty()),
+        "the samples have no labels: pass --labels with a list of files and their classes, or sort the files into a "
+        "subfolder for each class");
+    return quantize_and_measure(model, std::move(first), std::move(second.labels), std::move(job), image_options);
   });
 }
 

@@ -1,29 +1,20 @@
 #pragma once
 
-#include <optional>
-
 #include "api/model.hpp"
+#include "api/report.hpp"
 #include "formats/samples/sample_reader.hpp"
 #include "quantize/quantize.hpp"
 
 namespace qfuse {
 
-/// The quantizer's report, and what the result gains on this machine. None of it goes into the model's file.
-struct QuantizeReport : Report {
-  int64_t float_bytes = 0;
-  int64_t int8_bytes = 0;
-  /// The median time of one run on one of the samples, if there were any.
-  std::optional<double> float_ms{};
-  std::optional<double> int8_ms{};
-
-  std::optional<double> speedup() const {
-    return float_ms && int8_ms ? std::optional(*float_ms / *int8_ms) : std::nullopt;
-  }
-};
-
 struct QuantizeJob : QuantizeOptions {
   /// Takes the place of `metric`, and gets models that are ready to run: the float one, then each INT8 candidate.
   std::function<double(const Model&)> model_metric{};
+  /// Signs of wrong preprocessing become warnings, as they do at an infinite tolerance.
+  bool trusts_data = false;
+  /// For samples on disk, as in EvalOptions.
+  std::filesystem::path labels{};
+  std::filesystem::path class_names{};
 };
 
 struct QuantizedModel {

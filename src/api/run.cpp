@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "api/boundary.hpp"
 #include "api/data.hpp"
@@ -75,24 +74,13 @@ class OutputCollector {
   std::vector<Tensor> parts_;
 };
 
-std::vector<double> to_probabilities(std::span<const float> scores, DType dtype) {
-  std::vector<double> values(scores.begin(), scores.end());
-  const auto [least, most] = std::ranges::minmax(values);
-  if (least >= 0 && most <= 1) return values;
-  if (dtype != DType::u8)  // Those are quantized probabilities, which only lack their scale.
-    for (double& value : values) value = std::exp(value - most);
-  const double total = std::accumulate(values.begin(), values.end(), 0.0);
-  for (double& value : values) value /= total;
-  return values;
-}
-
 void add_predictions(const Port& port, const Tensor& output, const SampleReader& reader, const Batch& batch,
                      std::span<const std::string> names, const RunOptions& options, RunResult& result) {
   const ClassScores scores(output, port.name, std::ssize(batch.sources));
   require(scores.class_count() == std::ssize(names), "{} names {} classes, but the output '{}' has {}",
           options.class_names.string(), names.size(), port.name, scores.class_count());
   for (int64_t sample = 0; sample < std::ssize(batch.sources); ++sample) {
-    const std::vector<double> probabilities = to_probabilities(scores.row(sample), output.dtype());
+    const std::vector<double> probabilities = scores.probabilities(sample);
     Prediction& prediction = result.predictions.emplace_back(reader.describe(batch.sources[sample]));
     for (const int64_t index : scores.top(sample, options.top))
       prediction.top.push_back({index, names[index], probabilities[index]});

@@ -16,6 +16,7 @@ struct Source {
   bool drops_inputs = false;
   OnnxHeader header{};
   std::vector<std::filesystem::path> data_files{};
+  std::filesystem::path path{};
 };
 
 /// By its name or its first character. A path that cannot be read is none.

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <algorithm>
 #include <chrono>
-#include <cmath>
-#include <vector>
 
 namespace qfuse {
 
@@ -20,14 +17,6 @@ double seconds_of(const Work& work) {
   const Stopwatch watch;
   work();
   return watch.seconds();
-}
-
-/// The smallest of `values` that at least `share` of them do not exceed.
-inline double quantile(std::vector<double> values, double share) {
-  const auto rank = static_cast<size_t>(std::ceil(share * static_cast<double>(values.size())));
-  const auto nth = values.begin() + std::max<size_t>(rank, 1) - 1;
-  std::ranges::nth_element(values, nth);
-  return *nth;
 }
 
 }  // namespace qfuse

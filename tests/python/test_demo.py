@@ -23,6 +23,8 @@ def test_the_demo_quantizes_a_resnet_that_then_recognizes_a_cat(qfuse_command, p
     assert "dB" in quantizing
     assert "speed" in quantizing.lower()
     assert any(breed in classifying for breed in ("tabby", "tiger cat", "Egyptian cat"))
+    assert quantizing.count("\nPassed") == 1
+    assert "<svg" in (tmp_path / "report.html").read_text()
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(tmp_path / "model.int8.onnx").graph.node}
 
 
