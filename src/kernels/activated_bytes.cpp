@@ -40,64 +40,99 @@ struct Tail {
   }
 };
 
-template <Kind kind>
-HWY_INLINE F32 activated(F32 x, F32 alpha, F32 beta) {
-  if constexpr (kind == Kind::clamp) return clamp(x, alpha, beta);
-  if constexpr (kind == Kind::prelu || kind == Kind::leaky_relu) return leaky_relu(x, alpha);
-  if constexpr (kind == Kind::hard_swish) return hn::Mul(x, hard_sigmoid(x, alpha, beta));
-  if constexpr (kind == Kind::silu) return silu(x);
-  if constexpr (kind == Kind::gelu) return gelu(x);
+/// Rows of two vectors, on their way from the activation to the tail. In one loop, the two would wait for each other.
+constexpr int64_t strip_rows = 48;
+using Strip = F32[strip_rows][2];
+
+/// Two vectors of a list with an entry for each channel.
+struct Constants {
+  F32 vectors[2];
+
+  HWY_INLINE Constants(const std::vector<float>* list, Range channels, float otherwise = 0) {
+    unrolled<2>([&](int v) QFUSE_INLINE {
+      const int64_t left = channels.size() - v * lanes;
+      vectors[v] = list && left > 0 ? load_up_to(f32, &(*list)[channels.end - left], left) : all(otherwise);
+    });
+  }
+  HWY_INLINE F32 operator[](int v) const { return vectors[v]; }
+};
+
+/// With a shorter exponential, which only far in the tail is less accurate, where bytes are zero anyway. The
+/// polynomial is 2^r on |r| <= 1/2, to a relative error of 1e-7.
+HWY_INLINE F32 silu_for_bytes(F32 x) {
+  const F32 shifter = all(0x1.8p23F + 127);
+  const F32 slope = all(-std::numbers::log2e_v<float>);
+  x = hn::Max(all(-largest_exponent), x);
+  const F32 bounded = hn::Min(all(largest_exponent), x);
+  const F32 shifted = hn::MulAdd(bounded, slope, shifter);
+  const F32 r = hn::MulAdd(bounded, slope, hn::Sub(shifter, shifted));
+  const F32 square = hn::Mul(r, r);
+  const auto line = [&](float a, float b) QFUSE_INLINE { return hn::MulAdd(r, all(a), all(b)); };
+  const F32 high = hn::MulAdd(line(0.0013264735F, 0.009671518F), square, line(0.05550734F, 0.24022242F));
+  const F32 power = hn::BitCast(f32, hn::ShiftLeft<23>(hn::BitCast(i32, shifted)));
+  return hn::Div(x, hn::MulAdd(hn::MulAdd(high, square, line(0.693147F, 1)), power, all(1)));
 }
 
-/// Two vectors of channels at a time, whose constants stay in registers from row to row.
+/// `Kind::affine` stands for any activation without a loop of its own.
 template <Kind kind>
-void finish(const Epilogue& epilogue, const Block& block, const Buffers& buffers) {
+void activate_sums(const Epilogue& epilogue, Rows<const int32_t> sums, int64_t rows, Range channels, Strip& strip) {
+  const Stage stage = epilogue.stages[0];
+  const Constants scale(&epilogue.scale, channels);
+  const Constants bias(&epilogue.bias, channels);
+  const Constants alpha(kind == Kind::prelu ? epilogue.slopes.data() : nullptr, channels, stage.alpha);
+  for (int64_t row = 0; row < rows; ++row, sums.data += sums.stride)
+    unrolled<2>([&](int v) QFUSE_INLINE {
+      F32 x = multiply_add(load_as_floats(sums.data + v * lanes, lanes), scale[v], bias[v]);
+      if constexpr (kind == Kind::clamp) x = clamp(x, alpha[v], all(stage.beta));
+      if constexpr (kind == Kind::prelu || kind == Kind::leaky_relu) x = leaky_relu(x, alpha[v]);
+      if constexpr (kind == Kind::hard_swish) x = hn::Mul(x, hard_sigmoid(x, alpha[v], all(stage.beta)));
+      if constexpr (kind == Kind::silu) x = HWY_NATIVE_FMA ? silu_for_bytes(x) : silu(x);
+      strip[row][v] = x;
+    });
+  auto* floats = reinterpret_cast<float*>(strip);
+  if constexpr (kind == Kind::affine) activate(stage, floats, floats, rows * 2 * lanes);
+}
+
+HWY_NOINLINE void store(const Epilogue& epilogue, const Tail tail, const Strip& strip, Range rows, Range channels,
+                        const Buffers& buffers) {
   const hn::Half<hn::ScalableTag<uint8_t>> half;
-  const Tail tail(epilogue.stages);
-  const Stage first = epilogue.stages[0];
   const Stage affine = tail.affine ? *tail.affine : Stage{};
-  const Stage bounds = tail.clamp ? *tail.clamp : Stage{Kind::clamp, -infinity, infinity};
+  const Constants slope(tail.slope ? &epilogue.slopes.back() : nullptr, channels, 1);
   const Quantization output = epilogue.output;
   const Quantization addend = epilogue.addend.value_or(Quantization{});
-  const auto low = hn::Set(half, output.quantize(bounds.alpha));
-  const auto high = hn::Set(half, output.quantize(bounds.beta));
+  const auto low = hn::Set(half, tail.clamp ? output.quantize(tail.clamp->alpha) : 0);
+  const auto high = hn::Set(half, tail.clamp ? output.quantize(tail.clamp->beta) : 255);
   const I16 zero_point = hn::Set(i16, static_cast<int16_t>(output.zero_point));
-  const Range rows = block.rows;
-  const std::array strides{block.stride, buffers.addend.stride, buffers.output.stride};
+  const auto [addends, addend_stride] = buffers.addend;
+  const auto [bytes, stride] = buffers.output;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const auto level = [&, added = reinterpret_cast<const uint8_t*>(addends) + row * addend_stride](int v)
+                           QFUSE_INLINE {
+                             F32 y = strip[row - rows.begin][v];
+                             if (tail.affine) y = multiply_add(y, all(affine.alpha), all(affine.beta));
+                             y = hn::Mul(y, slope[v]);
+                             if (tail.add)
+                               y = hn::Add(y, real(load_as_floats(added + channels.begin + v * lanes, lanes), addend));
+                             // Levels too low for 32 bits convert to the lowest integer anyway.
+                             return round_in_range(hn::Min(all(256), hn::Div(y, all(output.scale))));
+                           };
+    const I16 words = hn::SaturatedAdd(hn::OrderedDemote2To(i16, level(0), level(1)), zero_point);
+    store_up_to(hn::Min(hn::Max(hn::DemoteTo(half, words), low), high), half,
+                reinterpret_cast<uint8_t*>(bytes) + row * stride + channels.begin, channels.size());
+  }
+}
 
-  for (int64_t channel = block.channels.begin; channel < block.channels.end; channel += 2 * lanes) {
-    const int64_t left = block.channels.end - channel;
-    F32 scale[2], bias[2], alpha[2], slope[2];  // NOLINT(readability-isolate-declaration)
-    unrolled<2>([&](int v) QFUSE_INLINE {
-      const auto load = [&](const std::vector<float>& constants) QFUSE_INLINE {
-        return left > v * lanes ? load_up_to(f32, &constants[channel + v * lanes], left - v * lanes) : all(0);
-      };
-      scale[v] = load(epilogue.scale);
-      bias[v] = load(epilogue.bias);
-      alpha[v] = kind == Kind::prelu ? load(epilogue.slopes[0]) : all(first.alpha);
-      slope[v] = tail.slope ? load(epilogue.slopes.back()) : all(1);
-    });
-    const int32_t* sums = static_cast<const int32_t*>(block.data) + (channel - block.channels.begin);
-    const auto* added = reinterpret_cast<const uint8_t*>(buffers.addend.data) + rows.begin * strides[1] + channel;
-    auto* to = reinterpret_cast<uint8_t*>(buffers.output.data) + rows.begin * strides[2] + channel;
-    for (int64_t row = 0; row < rows.size(); ++row, sums += strides[0], added += strides[1], to += strides[2]) {
-      F32 y[2];
-      const auto each = [&](const auto& function)
-                            QFUSE_INLINE { unrolled<2>([&](int v) QFUSE_INLINE { y[v] = function(v); }); };
-      each([&](int v) QFUSE_INLINE {
-        const F32 x = multiply_add(load_as_floats(sums + v * lanes, lanes), scale[v], bias[v]);
-        return activated<kind>(x, alpha[v], all(first.beta));
-      });
-      if (tail.affine)
-        each([&](int v) QFUSE_INLINE { return multiply_add(y[v], all(affine.alpha), all(affine.beta)); });
-      each([&](int v) QFUSE_INLINE { return hn::Mul(y[v], slope[v]); });
-      if (tail.add)
-        each([&](int v) QFUSE_INLINE { return hn::Add(y[v], real(load_as_floats(added + v * lanes, lanes), addend)); });
-      // Levels too low for 32 bits convert to the lowest integer anyway.
-      each([&](int v) QFUSE_INLINE { return hn::Min(all(256), hn::Div(y[v], all(output.scale))); });
-      const I16 words = hn::OrderedDemote2To(i16, round_in_range(y[0]), round_in_range(y[1]));
-      const auto bytes = hn::DemoteTo(half, hn::SaturatedAdd(words, zero_point));
-      store_up_to(hn::Min(hn::Max(bytes, low), high), half, to, left);
+template <Kind kind>
+void finish(const Epilogue& epilogue, const Block& block, const Buffers& buffers) {
+  const Tail tail(epilogue.stages);
+  Strip strip;
+  for (int64_t top = block.rows.begin; top < block.rows.end; top += strip_rows) {
+    const Range rows{top, std::min(top + strip_rows, block.rows.end)};
+    const int32_t* sums = static_cast<const int32_t*>(block.data) + (top - block.rows.begin) * block.stride;
+    for (int64_t first = block.channels.begin; first < block.channels.end; first += 2 * lanes, sums += 2 * lanes) {
+      const Range channels{first, std::min(first + 2 * lanes, block.channels.end)};
+      activate_sums<kind>(epilogue, {sums, block.stride}, rows.size(), channels, strip);
+      store(epilogue, tail, strip, rows, channels, buffers);
     }
   }
 }
@@ -105,15 +140,15 @@ void finish(const Epilogue& epilogue, const Block& block, const Buffers& buffers
 FinishBlock choose(const Epilogue& epilogue) {
   if (epilogue.dtype != DType::u8 || epilogue.scale.empty() || epilogue.stages.empty()) return nullptr;
   if (const Tail tail(epilogue.stages); !tail.is_all || (tail.add && !epilogue.addend)) return nullptr;
+  const Stage first = epilogue.stages[0];
   // clang-format off
-  switch (epilogue.stages[0].kind) {
+  switch (first.kind) {
     case Kind::clamp: return finish<Kind::clamp>;
     case Kind::leaky_relu: return finish<Kind::leaky_relu>;
     case Kind::prelu: return finish<Kind::prelu>;
     case Kind::hard_swish: return finish<Kind::hard_swish>;
     case Kind::silu: return finish<Kind::silu>;
-    case Kind::gelu: return finish<Kind::gelu>;
-    default: return nullptr;
+    default: return first.takes_addend() || first.takes_slopes() ? nullptr : finish<Kind::affine>;
   }
   // clang-format on
 }

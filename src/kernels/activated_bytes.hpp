@@ -4,8 +4,8 @@
 
 namespace qfuse::kernels {
 
-/// For a common activation, then [affine] [slope] [add a uint8 addend] [clamp] and a store as uint8: one pass with the
-/// same results as the shared function's pass for each stage. Null for any other epilogue. It takes plain int32 sums,
+/// For an activation, then [affine] [slope] [add a uint8 addend] [clamp] and a store as uint8: two short loops,
+/// where the shared function makes a pass for each stage. Null for any other epilogue. It takes plain int32 sums,
 /// in rows that are padded to two vectors.
 FinishBlock activated_bytes_for(const Epilogue& epilogue, Isa isa);
 

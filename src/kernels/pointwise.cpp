@@ -51,6 +51,49 @@ void scale_levels(const Epilogue& epilogue, const Block& block, const Buffers& b
   }
 }
 
+/// An epilogue from floats to bytes with no stages, as one pass, so that its arithmetic hides the wait for the floats.
+void quantize_floats(const Epilogue& epilogue, const Block& block, const Buffers& buffers) {
+  const hn::Half<hn::ScalableTag<uint8_t>> half;
+  const F32 step = hn::Set(f32, epilogue.output.scale);
+  const I16 zero_point = hn::Set(i16, static_cast<int16_t>(epilogue.output.zero_point));
+  const Spread& spread = block.spread;
+  const int64_t columns = block.channels.size();
+  for (int64_t row = block.rows.begin; row < block.rows.end; ++row) {
+    const float* from = static_cast<const float*>(block.data) + (row - block.rows.begin) * block.stride;
+    uint8_t* to = reinterpret_cast<uint8_t*>(buffers.output.data) + row * buffers.output.stride + block.channels.begin;
+    const auto run = [=](const auto& scaled) {
+      const auto level = [&](int64_t column, int64_t left) {
+        const F32 y = scaled(load_up_to(f32, from + column, left), column, left);
+        return round_in_range(hn::Min(hn::Set(f32, 256), hn::Div(y, step)));
+      };
+      const auto put = [&](int64_t column, int64_t left) __attribute__((always_inline)) {
+        const I32 second = left > lanes ? level(column + lanes, left - lanes) : hn::Zero(i32);
+        const I16 words = hn::OrderedDemote2To(i16, level(column, left), second);
+        store_up_to(hn::DemoteTo(half, hn::SaturatedAdd(words, zero_point)), half, to + column, left);
+      };
+      int64_t column = 0;
+      for (; column + 2 * lanes <= columns; column += 2 * lanes) put(column, 2 * lanes);
+      if (column < columns) put(column, columns - column);
+    };
+    if (epilogue.scale.empty()) {
+      run([](F32 x, int64_t, int64_t) { return x; });
+      continue;
+    }
+    const int64_t channel =
+        spread.first_channel + row * spread.channels_per_row + block.channels.begin * spread.channels_per_column;
+    const float* scale = &epilogue.scale[channel];
+    const float* bias = &epilogue.bias[channel];
+    if (spread.channels_per_column == 0)
+      run([a = hn::Set(f32, *scale), b = hn::Set(f32, *bias)](F32 x, int64_t, int64_t) {
+        return multiply_add(x, a, b);
+      });
+    else
+      run([=](F32 x, int64_t column, int64_t left) {
+        return multiply_add(x, load_up_to(f32, scale + column, left), load_up_to(f32, bias + column, left));
+      });
+  }
+}
+
 }  // namespace
 }  // namespace qfuse::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -89,6 +132,14 @@ std::optional<Pointwise> in_levels(const Pointwise& pointwise) {
   }
   for (std::vector<float>* constants : {&folded.scale, &folded.bias}) constants->resize(constants->size() + cache_line);
   return Pointwise{DType::u8, {}, folded};
+}
+
+/// For an input that does not repeat along its rows.
+FinishBlock finish_for(const Pointwise& pointwise, Isa isa) {
+  const auto& [dtype, meaning, epilogue] = pointwise;
+  const bool quantizes =
+      dtype == DType::f32 && meaning == Quantization{} && epilogue.dtype == DType::u8 && epilogue.stages.empty();
+  return quantizes ? QFUSE_FOR_ISA(isa, quantize_floats) : finish_block_for(isa);
 }
 
 }  // namespace
@@ -131,8 +182,9 @@ Kernel plan_pointwise(const Pointwise& given, const Walk& walk, Isa isa, int thr
   const Pointwise& pointwise = folded ? *folded : given;
   const bool columns_are_channels =
       walk.columns.strides[Walk::channel] == 1 && walk.columns.size == std::ssize(given.epilogue.scale);
-  const bool one_pass = folded && columns_are_channels && walk.columns.strides[Walk::input] == 1;
-  const FinishBlock finish = one_pass ? QFUSE_FOR_ISA(isa, scale_levels) : finish_block_for(isa);
+  const FinishBlock finish = walk.columns.strides[Walk::input] == 0 ? finish_block_for(isa)
+                             : folded && columns_are_channels       ? QFUSE_FOR_ISA(isa, scale_levels)
+                                                                    : finish_for(pointwise, isa);
   const Epilogue& epilogue = pointwise.epilogue;
   const int64_t rows = walk.matrices.size() * walk.rows.size;
   const int64_t columns = walk.columns.size;
@@ -178,7 +230,7 @@ Kernel plan_interleaving_pointwise(const Pointwise& pointwise, int64_t images, i
                                    int thread_limit) {
   const int threads = threads_for(images * planes * pixels, elements_per_thread, thread_limit);
   const int64_t pieces = ceil_div(pixels, pixels_per_piece);
-  return [=, finish = finish_block_for(isa), size = size_of(pointwise.dtype),
+  return [=, finish = finish_for(pointwise, isa), size = size_of(pointwise.dtype),
           interleave = QFUSE_FOR_ISA(isa, interleave_planes)](const Buffers& buffers) {
     parallel_ranges(images * pieces, threads, [&](Range range) {
       std::byte* scratch = thread_scratch(planes * pixels_per_piece);

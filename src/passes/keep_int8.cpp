@@ -90,6 +90,9 @@ Value* sink_through_concat(Match& m) {
 /// Each part is brought to the output's scale: by its producer if it can be, else by a requantize.
 Value* hoist_through_concat(Match& m) {
   const Node& concat = m.node(inner);
+  // No producer could take the rounding here, and one pass over the whole beats one over each thin slice.
+  const auto is_slice = [](const Value* part) { return part->producer && part->producer->op.is<Slice>(); };
+  if (std::ranges::all_of(concat.inputs, is_slice)) return nullptr;
   std::vector<Value*> parts;
   for (size_t i = 0; i < concat.inputs.size(); ++i) {
     const size_t first = std::ranges::find(concat.inputs, concat.inputs[i]) - concat.inputs.begin();

@@ -39,7 +39,7 @@ std::optional<Placed> walkable(Planner& planner, const Value* input, const Shape
   if (placed.layout.shape != shape) placed.layout = placed.layout.broadcast_to(shape);
   const auto inner = std::find_if(order.rbegin(), order.rend(), [&](int64_t axis) { return shape[axis] > 1; });
   const int64_t step = inner == order.rend() ? 0 : placed.layout.strides[*inner];
-  if (!has_rows && step != 0 && step != 1) return std::nullopt;
+  if (step != 0 && step != 1) return std::nullopt;
   return placed;
 }
 
@@ -49,7 +49,7 @@ Placed read(Planner& planner, const Value* input, const Shape& shape, const Axis
   AxisOrder own;
   for (const int64_t axis : order)
     if (axis >= missing) own.push_back(axis - missing);
-  Placed placed = planner.read(input, own, Spacing::rows);
+  Placed placed = planner.read(input, own, Spacing::dense);
   placed.layout = placed.layout.broadcast_to(shape);
   return placed;
 }

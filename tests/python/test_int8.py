@@ -436,3 +436,12 @@ def test_each_layer_of_a_real_model_rounds_alike_from_the_same_bytes(shared_data
                 assert errors.max() <= 1, value
                 # A mean of 16 bytes under their own scale is a tie once in 16 times.
                 assert np.mean(errors) <= (1 / 16 if "AvgPool" in value else 1 / 500), value
+
+
+def test_slices_that_interleave_are_joined_before_they_are_quantized():
+    g = QdqBuilder()
+    x = g.input([1, 3, 12, 20])
+    parts = [g.Slice(x, [top, left], [99, 99], [2, 3], [2, 2]) for top in (0, 1) for left in (0, 1)]
+    y = g.int8_conv(g.rounded(g.Concat(*parts, axis=1)), 12, 8)
+    steps = check(g.model(g.quantize(y)), g.feeds(), compare=assert_same)
+    assert operations(steps) == ["concat", "quantize", "conv"]

@@ -166,10 +166,10 @@ class Int8LayerTest : public KernelTest {
     expect_output(dice, plan, {problem.input, addend, reference_epilogue(epilogue, scaled, addend)});
   }
 
-  /// An activation, and any of the stages that may share its pass.
-  void expect_one_pass(Dice& dice, const Problem& problem) {
+  /// An activation, and any of the stages that `activated_bytes_for` takes behind it.
+  void expect_activated_bytes(Dice& dice, const Problem& problem) {
     using enum Stage::Kind;
-    Epilogue epilogue{.stages = {{dice.one_of({leaky_relu, prelu, hard_swish}), 0.2F, 0.5F}},
+    Epilogue epilogue{.stages = {{dice.one_of({leaky_relu, prelu, hard_swish, hard_sigmoid}), 0.2F, 0.5F}},
                       .dtype = DType::u8,
                       .output = {dice.real(0.01F, 0.03F), random_zero_point(dice)}};
     for (const Stage& stage : {Stage{affine, 0.7F, -0.3F}, Stage{slope}, Stage{add}, Stage{clamp, -0.5F, 1.5F}})
@@ -181,7 +181,7 @@ class Int8LayerTest : public KernelTest {
     expect_epilogue(dice, problem, scaled_for(dice, problem.sums, epilogue));
   }
 
-  /// Each way out of the inner loop: the bare sums, the three folded epilogues, one pass, and a general one.
+  /// Each way out of the inner loop: the bare sums, the three folded epilogues, an activation, and a general one.
   void expect_layer(Dice& dice, const Layer& layer, Fill fill) {
     const Problem problem(dice, layer, fill);
     SCOPED_TRACE(std::format("{} groups of {} to {} channels, {}, fill {}, zero point {}", layer.groups,
@@ -192,7 +192,7 @@ class Int8LayerTest : public KernelTest {
          {foldable_epilogue(dice, false), foldable_epilogue(dice, true), random_epilogue(dice, true)})
       expect_epilogue(dice, problem, scaled_for(dice, problem.sums, epilogue));
     expect_fixed_point(dice, problem);
-    expect_one_pass(dice, problem);
+    expect_activated_bytes(dice, problem);
     if (dice.one_in(2)) expect_range_of_the_run(dice, problem);
   }
 
