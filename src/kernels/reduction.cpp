@@ -71,6 +71,9 @@ namespace {
 using namespace activations;
 using Fold = Reduction::Fold;
 
+/// Where many elements are equal, the roundings of a longer sum all go one way.
+constexpr int64_t longest_piece = 1024;
+
 struct Product {
   static constexpr float neutral = 1;
   template <class V>
@@ -123,8 +126,15 @@ void reduce(const Reduction& job, int64_t parts, const float* from, const float*
       float* to = results + part * job.planes * job.width + item.first;
       if (item.lines.row == 1) {
         const F32 center = all(centers ? *centers : 0);
-        const Elements row{item.lines.data + rows.begin};
-        *to = fold_row(rows.size(), join, [&](auto... place) { return map(row(place...), center); });
+        const auto piece_at = [&](int64_t start) {
+          const Elements row{item.lines.data + start};
+          return all(fold_row(std::min(longest_piece, rows.end - start), join,
+                              [&](auto... place) { return map(row(place...), center); }));
+        };
+        F32 total = piece_at(rows.begin);
+        for (int64_t start = rows.begin + longest_piece; start < rows.end; start += longest_piece)
+          total = join(total, piece_at(start));
+        *to = hn::GetLane(total);
       } else {
         fold_columns(item, rows, centers, to, join, map);
       }

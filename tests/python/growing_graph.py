@@ -15,9 +15,9 @@ from qdq_builder import QdqBuilder
 
 MOST_ELEMENTS = 40_000
 DISTURBANCE, LARGEST_DRIFT = 1e-5, 5e-4
-# ONNX Runtime lets these pass where ONNX does not: an axis of a scalar, slopes or an Einsum's operand that are wider
+# ONNX Runtime lets these pass where ONNX does not: an axis of a scalar, a vector for a matrix, operands that are wider
 # than the data, a window that is wider than its image. That takes an input that has shrunk since the step was made.
-LENIENT = ("Reduce", "PRelu", "Einsum", "MaxPool", "AveragePool")
+LENIENT = ("Reduce", "Gemm", "PRelu", "Einsum", "MaxPool", "AveragePool")
 REFUSALS = (
     ort_errors.Fail,
     ort_errors.InvalidArgument,

@@ -193,3 +193,10 @@ def test_a_norm_quantizes_its_result():
     g = QdqBuilder(exact=False)
     y = g.rounded(g.LayerNormalization(g.input([70, 45]), g.weights(45), g.weights(45)), 0.05)
     assert operations(check(g.model(y), g.feeds(), compare=within_a_step(0.05))) == ["norm", "dequantize"]
+
+
+def test_a_long_sum_of_equal_elements_stays_accurate():
+    g = Builder()
+    y = g.ReduceSum(g.input([9, 16_000]), [1])
+    x = np.repeat(np.linspace(0.1, 0.9, 9, dtype=np.float32)[:, None], 16_000, axis=1)
+    np.testing.assert_allclose(qfuse.load(g.model(y)).run({"x": x})[y].ravel(), x.sum(axis=1, dtype=float), rtol=2e-6)
