@@ -138,7 +138,7 @@ void finish(const Epilogue& epilogue, const Block& block, const Buffers& buffers
 }
 
 FinishBlock choose(const Epilogue& epilogue) {
-  if (epilogue.dtype != DType::u8 || epilogue.scale.empty() || epilogue.stages.empty()) return nullptr;
+  if (epilogue.dtype != DType::u8 || std::ssize(epilogue.scale) <= lanes || epilogue.stages.empty()) return nullptr;
   if (const Tail tail(epilogue.stages); !tail.is_all || (tail.add && !epilogue.addend)) return nullptr;
   const Stage first = epilogue.stages[0];
   // clang-format off

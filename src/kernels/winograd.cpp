@@ -132,7 +132,7 @@ class Winograd final : public Int8Layer {
       const Range channels{first, std::min(first + width, outputs.end)};
       alignas(cache_line) int32_t own_start[max_panel_width];
       const int32_t* start = ending_.start(buffers, {first, first + width}, own_start);
-      steps_.multiply(tiles, weights_ + first * bytes_per_output());
+      steps_.multiply[(channels.size() - 1) / steps_.lanes](tiles, weights_ + first * bytes_per_output());
       for (int64_t tile = block.begin, count = 0; tile < block.end; tile += count) {
         count = std::min(across - tile % across, block.end - tile);
         steps_.transform_outputs(tiles.products + (tile - block.begin) * points * width, count, start, sums);

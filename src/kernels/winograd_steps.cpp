@@ -128,13 +128,13 @@ struct PointProduct {
   bool is_first;
 };
 
-template <class Dot, int rows>
+template <class Dot, int rows, int used>
 HWY_INLINE void multiply_group(const PointProduct& product, int64_t tile) {
   int32_t* products = product.products + tile * points * width;
   const auto* inputs = reinterpret_cast<const uint8_t*>(product.inputs + tile * chunk);
-  I32 sums[rows][vectors];
+  I32 sums[rows][used];
   HWY_UNROLL(8) for (int r = 0; r < rows; ++r) {
-    HWY_UNROLL(2) for (int v = 0; v < vectors; ++v) {
+    HWY_UNROLL(2) for (int v = 0; v < used; ++v) {
       sums[r][v] = product.is_first ? hn::Zero(i32) : hn::Load(i32, products + r * points * width + v * lanes);
     }
   }
@@ -144,19 +144,22 @@ HWY_INLINE void multiply_group(const PointProduct& product, int64_t tile) {
     __builtin_prefetch(inputs + 2 * rows * chunk * 2 + pair * rows * 4);
     HWY_UNROLL(8) for (int r = 0; r < rows; ++r) {
       const I32 x = splat_quad(inputs + r * chunk * 2 + pair * 4);
-      Dot::dot_two(sums[r], x, product.weights[pair]);
+      if constexpr (used == 1)
+        sums[r][0] = Dot::dot(sums[r][0], &x, product.weights[pair]);
+      else
+        Dot::dot_two(sums[r], x, product.weights[pair]);
     }
   }
   while (++pair != product.pairs);
   HWY_UNROLL(8) for (int r = 0; r < rows; ++r) {
     HWY_UNROLL(2)
-    for (int v = 0; v < vectors; ++v) hn::Store(sums[r][v], i32, products + r * points * width + v * lanes);
+    for (int v = 0; v < used; ++v) hn::Store(sums[r][v], i32, products + r * points * width + v * lanes);
   }
 }
 
-template <class Dot>
+template <class Dot, int used>
 void multiply(const Tiles& given, const int8_t* panel) {
-  constexpr int rows = lanes == 16 ? 8 : Dot::rows(vectors);
+  constexpr int rows = lanes == 16 || used == 1 ? 8 : Dot::rows(vectors);
   const Tiles tiles = given;
   const int64_t groups = ceil_div(tiles.count, rows);
   const int16_t* inputs = tiles.inputs;
@@ -168,8 +171,9 @@ void multiply(const Tiles& given, const int8_t* panel) {
       transform_weights(panel, pairs, y, weights);
       HWY_UNROLL(1) for (int64_t x = 0; x < window; ++x, inputs += tiles.point_stride(), products += width) {
         const PointProduct product{inputs, weights[x], pairs, products, first == 0};
-        for_each_tile<rows>(tiles.count, groups,
-                            [&]<int height>(int64_t tile) QFUSE_INLINE { multiply_group<Dot, height>(product, tile); });
+        for_each_tile<rows>(tiles.count, groups, [&]<int height>(int64_t tile) QFUSE_INLINE {
+          multiply_group<Dot, height, used>(product, tile);
+        });
       }
     }
   }
@@ -214,8 +218,9 @@ void requantize(const Sink& sink, int64_t count) {
 }
 
 Steps describe_winograd(Isa isa) {
-  return with_word_dot(
-      isa, []<class Dot>(Dot) { return Steps{lanes, transform_inputs, multiply<Dot>, transform_outputs, requantize}; });
+  return with_word_dot(isa, []<class Dot>(Dot) {
+    return Steps{lanes, transform_inputs, {multiply<Dot, 1>, multiply<Dot, 2>}, transform_outputs, requantize};
+  });
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "kernels/requantizer.hpp"
 
 /// Winograd's F(4×4, 3×3) (Lavin and Gray 2016) makes a tile of 16 pixels from 36 products, where the direct form takes
@@ -41,8 +43,8 @@ struct Steps {
                            int64_t pixel_stride) = nullptr;
   /// A panel's weights stay bytes, an eighth of their transformed size, and are transformed as they are needed. They
   /// lie as [pair of inputs][vector][column], and there as [lane][input][top and bottom tap], then [lane][input] for
-  /// the middle tap.
-  void (*multiply)(const Tiles& tiles, const int8_t* panel) = nullptr;
+  /// the middle tap. There is one for each number of vectors with real channels.
+  std::array<void (*)(const Tiles& tiles, const int8_t* panel), vectors> multiply{};
   /// Writes the sums of a row of `count` tiles as [4][4 × count][channel].
   void (*transform_outputs)(const int32_t* products, int64_t count, const int32_t* start, int32_t* sums) = nullptr;
   /// Takes rows of the sink's sums through its requantizer.
