@@ -4,23 +4,58 @@
 #include <iterator>
 #include <sstream>
 
-#include "ops/elementwise.hpp"
-#include "ops/pool.hpp"
+#include "base/thread_pool.hpp"
+#include "quantize/channel_noise.hpp"
 
 namespace qfuse {
 namespace {
 
-/// A channel that is seldom active adds little noise, and may be far larger on other data than calibration saw.
-constexpr int64_t min_active_values = 10'000;
-constexpr float smallest_ratio = 1.0F / 32;
+std::string key_of(const Value& divided) { return "qfuse.divisors." + divided.name; }
 
-/// f(a * x) = a * f(x) for a > 0, in each channel on its own.
-bool passes_scales(const Node& node, int64_t channel_axis) {
-  using namespace ops;
-  return node.op.is<Relu, LeakyRelu>() || (channel_axis == 1 && node.op.is<MaxPool, AveragePool, GlobalAveragePool>());
+/// Rounded up to two digits, which keeps the file's metadata short.
+float short_number(double number) {
+  const double unit = std::pow(10, std::floor(std::log10(number)) - 1);
+  return static_cast<float>(std::ceil(number / unit - 1e-3) * unit);
 }
 
-std::string key_of(const Value& divided) { return "qfuse.divisors." + divided.name; }
+/// A value whose range some rounding uses.
+struct Ranged {
+  const Value* value = nullptr;
+  std::vector<const Multiplication*> layers{};
+  bool has_other_readers = false;
+  std::vector<double> importance{};
+  std::vector<double> widths{};
+  RealRange range{};
+};
+
+std::vector<Ranged> find_ranged(const ChannelLinks& links, std::span<const Multiplication> layers,
+                                std::span<const Rounding> roundings, const Calibration& calibration) {
+  std::map<const Node*, const Multiplication*> layer_of;
+  std::map<int64_t, Ranged> by_id;
+  for (const Multiplication& layer : layers) {
+    if (!layer.is_int8_layer()) continue;
+    layer_of[layer.node] = &layer;
+    // It needs a range of its own if the layer whose range it shares goes back to float.
+    if (calibration.histogram_of(layer.data())) by_id[layer.data()->id].value = layer.data();
+  }
+  for (const auto& [value, range, readers] : roundings) {
+    if (range == nullptr) continue;
+    Ranged& ranged = by_id[range->id];
+    ranged.value = range;
+    const std::optional<int64_t> axis = links.axis_of(range);
+    const bool has_its_channels =
+        axis && links.axis_of(value) == axis && value->type.shape[*axis] == range->type.shape[*axis];
+    for (const Node* reader : readers)
+      if (const auto layer = layer_of.find(reader);
+          has_its_channels && layer != layer_of.end() && layer->second->map.channel_axis == axis)
+        ranged.layers.push_back(layer->second);
+      else
+        ranged.has_other_readers = true;
+  }
+  std::vector<Ranged> all;
+  for (auto& [id, ranged] : by_id) all.push_back(std::move(ranged));
+  return all;
+}
 
 }  // namespace
 
@@ -40,48 +75,67 @@ std::optional<Divisors> Divisors::load(const Graph& graph, const Value& divided)
   return fits ? std::optional(divisors) : std::nullopt;
 }
 
-std::vector<float> ScalableValue::choose_divisors(const Histogram& histogram) const {
-  std::vector<float> divisors = histogram.magnitudes();
-  const float largest = std::ranges::max(divisors);
-  for (int64_t channel = 0; float& divisor : divisors) {
-    const float ratio =
-        histogram.active_count(channel++) < min_active_values ? 1 : std::max(divisor / largest, smallest_ratio);
-    // What the activations gain, weights that share a scale across channels lose. The square root splits the
-    // difference.
-    divisor = only_depthwise_readers ? ratio : std::sqrt(ratio);
+ChannelScales::ChannelScales(const ChannelLinks& links, std::span<const Multiplication> layers,
+                             std::span<const Rounding> roundings, const Calibration& calibration)
+    : links_(links), divisors_(links.group_count()) {
+  divisors_[ChannelLinks::fixed] = 1;
+  std::vector<Ranged> all = find_ranged(links, layers, roundings, calibration);
+  const auto for_each = [&](const auto& work) {
+    parallel_for(std::ssize(all), calibration.threads(), [&](int64_t index) { work(all[index]); });
+  };
+  for_each([&](Ranged& ranged) {
+    const Histogram* histogram = calibration.histogram_of(ranged.value);
+    if (histogram == nullptr || histogram->channels() == 1) return;
+    const ChannelNoise noise(*histogram, ranged.layers, ranged.has_other_readers);
+    ranged.importance = noise.importance();
+    if (!ranged.layers.empty() || ranged.has_other_readers) ranged.widths = noise.best_widths();
+  });
+  // A concat comes before its parts, which can then follow it.
+  std::ranges::stable_sort(all, std::greater{}, [](const Ranged& ranged) { return ranged.widths.size(); });
+  for (const Ranged& ranged : all) make_room(ranged.value, ranged.widths);
+  for_each([&](Ranged& ranged) {
+    const std::vector<float> divisors = divisors_of(ranged.value);
+    ranged.range = calibration.range_of(ranged.value, divisors, ranged.importance);
+  });
+  for (const Ranged& ranged : all) ranges_[ranged.value] = ranged.range;
+}
+
+void ChannelScales::make_room(const Value* value, std::span<const double> widths) {
+  const Tensor linked = links_.groups_of(value);
+  if (!linked || widths.empty() || std::ranges::max(widths) == 0) return;
+  const std::span<const int64_t> groups = linked.elements<int64_t>();
+  double widest_fixed = 0;
+  double logarithms = 0;
+  double known = 0;
+  for (size_t channel = 0; channel < groups.size(); ++channel) {
+    if (groups[channel] == ChannelLinks::fixed) widest_fixed = std::max(widest_fixed, widths[channel]);
+    if (divisors_[groups[channel]] == 0) continue;
+    logarithms += std::log(widths[channel] / divisors_[groups[channel]]);
+    ++known;
   }
-  if (std::ranges::min(divisors) == 1) return {};
+  const double shared = std::max(widest_fixed, known > 0 ? std::exp(logarithms / known) : std::ranges::max(widths));
+  for (size_t channel = 0; channel < groups.size(); ++channel)
+    divisors_[groups[channel]] = std::max(divisors_[groups[channel]], short_number(widths[channel] / shared));
+}
+
+std::vector<float> ChannelScales::divisors_of(const Value* value) const {
+  std::vector<float> divisors;
+  if (const Tensor groups = links_.groups_of(value))
+    for (const int64_t group : groups.elements<int64_t>())
+      divisors.push_back(divisors_[group] > 0 ? divisors_[group] : 1);
+  if (std::ranges::count(divisors, 1.0F) == std::ssize(divisors)) divisors.clear();
   return divisors;
 }
 
-ScalableValues find_scalable_values(const Graph& graph, std::span<const Multiplication> layers,
-                                    std::span<const Rounding> roundings, const Recipe& recipe) {
-  if (recipe.calibration != Calibrator::mse || recipe.granularity != Granularity::channel) return {};
-  std::map<const Value*, const Value*> range_of;
-  for (const Rounding& rounding : roundings) range_of[rounding.value] = rounding.range;
-  std::map<const Node*, const Multiplication*> int8_layers;
-  for (const Multiplication& layer : layers)
-    if (layer.is_int8_layer()) int8_layers[layer.node] = &layer;
+std::optional<RealRange> ChannelScales::range_of(const Value* value) const {
+  const auto entry = ranges_.find(value);
+  return entry == ranges_.end() ? std::nullopt : std::optional(entry->second);
+}
 
-  ScalableValues scalable;
-  for (const auto& [node, layer] : int8_layers) {
-    const int64_t axis = layer->map.channel_axis;
-    const Value* value = node->output();
-    while (!graph.is_output(value) && !range_of.contains(value) && value->readers.size() == 1 &&
-           passes_scales(*value->readers[0], axis))
-      value = value->readers[0]->output();
-    const auto all_readers = [&](const auto& test) {
-      return std::ranges::all_of(value->readers, [&](const Node* reader) {
-        return int8_layers.contains(reader) && test(*int8_layers.at(reader));
-      });
-    };
-    const bool has_own_range =
-        range_of.contains(value) && range_of[value] == value && !recipe.ranges.contains(value->name);
-    if (has_own_range && !graph.is_output(value) &&
-        all_readers([&](const Multiplication& reader) { return reader.map.channel_axis == axis; }))
-      scalable[value] = {layer, all_readers([](const Multiplication& reader) { return reader.is_depthwise(); })};
-  }
-  return scalable;
+RealRange ChannelScales::widest_range_of(const Value* value) const {
+  const std::vector<float> divisors = divisors_of(value);
+  const float widest = divisors.empty() ? 1 : std::ranges::max(divisors);
+  return {ranges_.at(value).min * widest, ranges_.at(value).max * widest};
 }
 
 }  // namespace qfuse

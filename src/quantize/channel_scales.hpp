@@ -6,22 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "quantize/histogram.hpp"
-#include "quantize/rounding.hpp"
+#include "quantize/calibration.hpp"
 
 namespace qfuse {
-
-/// An activation whose channels can each have a scale of their own at no cost: the layer that makes it divides each
-/// channel by a number, and the layers that read it multiply their weights by the same.
-struct ScalableValue {
-  const Multiplication* producer = nullptr;
-  bool only_depthwise_readers = true;
-
-  /// Empty where the calibration saw too little of each channel.
-  std::vector<float> choose_divisors(const Histogram& histogram) const;
-};
-
-using ScalableValues = std::map<const Value*, ScalableValue>;
 
 /// A divided value no longer equals the float model's, so it goes by that one's name with this at the end.
 inline constexpr std::string_view divided_suffix = "_scaled";
@@ -35,9 +22,30 @@ struct Divisors {
   static std::optional<Divisors> load(const Graph& graph, const Value& divided);
 };
 
-/// The values that only INT8 layers read, and that come from one through nothing but ReLUs and pools. There are none
-/// where the user chose how scales are found.
-ScalableValues find_scalable_values(const Graph& graph, std::span<const Multiplication> layers,
-                                    std::span<const Rounding> roundings, const Recipe& recipe);
+/// A number for each channel to be divided by, so that small channels get more of a rounded value's levels, and the
+/// range of each rounded value after that.
+class ChannelScales {
+ public:
+  /// It refers to `links`.
+  ChannelScales(const ChannelLinks& links, std::span<const Multiplication> layers, std::span<const Rounding> roundings,
+                const Calibration& calibration);
+
+  /// In the order of `ChannelLinks::groups_of`. Empty if they are all 1.
+  std::vector<float> divisors_of(const Value* value) const;
+  /// Absent for a value that was neither measured nor given a range.
+  std::optional<RealRange> range_of(const Value* value) const;
+  /// What the levels of its widest channel cover, undivided.
+  RealRange widest_range_of(const Value* value) const;
+  const ChannelLinks& links() const { return links_; }
+
+ private:
+  /// Widens the value's groups until they hold these widths, up to a factor that all its channels share.
+  void make_room(const Value* value, std::span<const double> widths);
+
+  const ChannelLinks& links_;
+  /// By group. Zero until some value asks for one.
+  std::vector<float> divisors_;
+  std::map<const Value*, RealRange> ranges_;
+};
 
 }  // namespace qfuse

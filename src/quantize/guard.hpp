@@ -1,66 +1,45 @@
 #pragma once
 
-#include <memory>
-
-#include "quantize/noise.hpp"
-#include "quantize/quantize.hpp"
+#include "quantize/kept_samples.hpp"
+#include "quantize/probes.hpp"
 #include "quantize/rounding.hpp"
-#include "runtime/program.hpp"
 
 namespace qfuse {
 
-/// Compares an INT8 graph with the float graph that it was copied from, without labels.
+/// Compares INT8 graphs with the float graph that they were made from, without labels.
 class Guard {
  public:
-  /// `roundings` are those of the reference.
-  Guard(const Graph& reference, const Graph& quantized, std::span<const Rounding> roundings, int threads);
+  /// `roundings` are those of the reference. It refers to `reference` and `options`.
+  Guard(const Graph& reference, std::span<const Rounding> roundings, SampleStream samples,
+        const QuantizeOptions& options);
 
-  /// Returns whether the sample counts. One that is all zeros proves nothing, and neither does one that brings the INT8
-  /// layers no numbers, or some that are not finite.
-  bool add(const Sample& sample);
-  int64_t sample_count() const { return samples_; }
-  /// One for each output, or for each part of an output that is a concat. `tolerance` scales the accepted error.
-  /// Refuses where that would vouch for something that was never compared.
-  std::vector<OutputError> errors(double tolerance) const;
+  /// One for each probe, or none if there are no samples. Refuses where that would vouch for something that was never
+  /// compared. At an infinite tolerance it can be called only once.
+  std::vector<Deviation> measure(const Graph& quantized);
+  /// Those of the probes that hold numbers.
+  std::vector<OutputError> errors(std::span<const Deviation> deviations) const;
+
+  const std::vector<Probe>& probes() const { return probes_; }
+  int64_t seen_count() const { return seen_; }
+  /// A sample that is all zeros proves nothing and doesn't count. Neither does one that brings the INT8 layers no
+  /// numbers, or some that are not finite.
+  int64_t sample_count() const { return counted_; }
+  /// The first of those that count.
+  const std::vector<Sample>& examples() const { return examples_; }
 
  private:
-  /// A value that reaches an output unchanged, or the logits of one that holds scores.
-  struct Probe {
-    enum class Kind : uint8_t { plain, softmax, sigmoid, maybe_classes };
+  /// The probes' values, if the sample counts.
+  std::optional<std::vector<Tensor>> run_reference(const Sample& sample) const;
 
-    std::string name;
-    Kind kind = Kind::plain;
-    SignalToNoise noise{};
-    double weighted_shift = 0;
-    double weight = 0;
-    double top_scores = 0;
-    int64_t rows = 0;
-    int64_t agreeing_rows = 0;
-    int64_t classes = 0;
-    bool was_always_empty = true;
-
-    void add(const Tensor& reference, const Tensor& result);
-    bool has_scores() const;
-  };
-
-  /// What the two programs show, probe by probe.
-  struct Watched {
-    std::vector<Exposed> reference;
-    std::vector<Exposed> quantized;
-  };
-
-  /// `twin` is the quantized graph's counterpart of `value`, as its reader sees it.
-  void add_probes(const Value* value, const Value* twin, const std::string& name, const Graph& quantized,
-                  Watched& watched);
-
-  bool rounds_activations_;
+  const Graph& reference_;
+  const QuantizeOptions& options_;
   std::vector<Probe> probes_;
-  std::unique_ptr<Program> reference_;
-  std::unique_ptr<Program> quantized_;
-  int64_t samples_ = 0;
+  std::vector<Exposed> exposed_;
+  std::optional<Program> program_;
+  KeptSamples samples_;
+  std::vector<Sample> examples_;
+  int64_t seen_ = 0;
+  int64_t counted_ = 0;
 };
-
-/// Says which limit the error is past, if any.
-std::optional<std::string> excess_of(const OutputError& error);
 
 }  // namespace qfuse

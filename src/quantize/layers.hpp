@@ -28,10 +28,25 @@ struct Multiplication {
 
   bool is_int8() const { return why_float.empty(); }
   bool is_int8_layer() const { return is_int8() && kind == Kind::layer; }
+  /// Whether `map` describes it.
+  bool has_plain_weights() const { return !map.bias.empty(); }
   /// A MatMul has no place for one.
   bool has_bias() const { return !node->op.is<ops::MatMul>(); }
   bool is_depthwise() const {
     return map.groups > 1 && map.groups == std::ssize(map.bias) && node->input(1)->type.shape[1] == 1;
+  }
+  const Tensor& weights() const { return node->input(1)->constant; }
+  /// Calls `visit(index, output channel, input channel, taps)` for each window of weights.
+  void for_each_window(const auto& visit) const {
+    const Shape& shape = weights().shape();
+    const int64_t taps = element_count(std::span(shape).subspan(2));
+    const int64_t outputs_per_group = shape[map.output_axis] / map.groups;
+    for (int64_t row = 0; row < shape[0]; ++row) {
+      const int64_t first_input = row / outputs_per_group * shape[1];
+      for (int64_t column = 0; column < shape[1]; ++column)
+        map.output_axis == 0 ? visit((row * shape[1] + column) * taps, row, first_input + column, taps)
+                             : visit(row * shape[1] + column, column, row, taps);
+    }
   }
   Value* data() const { return node->input(0); }
   /// The inputs that it reads rounded, if it runs in INT8.

@@ -31,12 +31,16 @@ void InputMoments::Block::divide_by(std::span<const float> divisors) {
     for (const float column : factors) *product++ *= row * column;
 }
 
-InputMoments::InputMoments(const Multiplication& layer) : node_(layer.node) {
-  const Shape& weights = node_->input(1)->constant.shape();
-  inputs_per_group_ = weights[1 - layer.map.output_axis];
-  taps_ = element_count(std::span(weights).subspan(2));
+InputMoments::InputMoments(const Multiplication& layer)
+    : convolution_(layer.node->op.is<ops::Conv>() ? layer.node : nullptr),
+      inputs_per_group_(layer.weights().shape()[1 - layer.map.output_axis]),
+      taps_(element_count(std::span(layer.weights().shape()).subspan(2))) {
+  add_blocks(layer.map.groups);
+}
+
+void InputMoments::add_blocks(int64_t groups) {
   const int64_t parts = std::min(inputs_per_group_, ceil_div(inputs_per_group_ * taps_, block_size));
-  for (int64_t group = 0; group < layer.map.groups; ++group)
+  for (int64_t group = 0; group < groups; ++group)
     for (int64_t part = 0; part < parts; ++part) {
       Block& block = blocks_.emplace_back(group, split_evenly(inputs_per_group_, parts, part));
       const int64_t size = block.channels.size() * taps_;
@@ -48,11 +52,11 @@ InputMoments::InputMoments(const Multiplication& layer) : node_(layer.node) {
 std::vector<int64_t> InputMoments::choose_windows(const Shape& input) {
   std::vector<WindowAxis> axes;
   int64_t windows = element_count(input) / input.back();
-  if (const auto* conv = node_->op.as<ops::Conv>()) {
+  if (convolution_) {
     Shape image = input;
     std::rotate(image.begin() + 1, image.end() - 1, image.end());
-    const Shape& weights = node_->input(1)->constant.shape();
-    axes = conv->window.axes(image, {weights.begin() + 2, weights.end()});
+    const Shape& weights = convolution_->input(1)->constant.shape();
+    axes = convolution_->op.as<ops::Conv>()->window.axes(image, {weights.begin() + 2, weights.end()});
     windows = input[0];
     for (const WindowAxis& axis : axes) windows *= axis.output;
   }

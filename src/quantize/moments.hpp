@@ -25,6 +25,8 @@ class InputMoments {
   };
 
   explicit InputMoments(const Multiplication& layer);
+  /// For a product with rows of this many numbers.
+  explicit InputMoments(int64_t inputs) : inputs_per_group_(inputs) { add_blocks(1); }
 
   /// The layer's input, with its channels last.
   void add(const Tensor& input, int threads);
@@ -37,9 +39,12 @@ class InputMoments {
   /// For each chosen window and each tap, the pixel that it reads, or -1 in the padding.
   std::vector<int64_t> choose_windows(const Shape& input);
 
-  const Node* node_;
+  void add_blocks(int64_t groups);
+
+  /// Null for a product.
+  const Node* convolution_ = nullptr;
   int64_t inputs_per_group_;
-  int64_t taps_;
+  int64_t taps_ = 1;
   std::vector<Block> blocks_;
   int64_t windows_ = 0;
   std::mt19937_64 random_;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the choice must repeat.

@@ -1,12 +1,42 @@
 #pragma once
 
-#include "quantize/calibration.hpp"
+#include "quantize/divided_graph.hpp"
+#include "quantize/weights.hpp"
 
 namespace qfuse {
 
-/// A copy of the graph with Q/DQ pairs on the rounded values, and dequantized int8 weights in the INT8 nodes. Its
-/// values keep their ids.
-Graph insert_qdq(const Graph& graph, const Selection& selection, std::span<const Rounding> roundings,
-                 const ScalableValues& scalable, const Calibration& calibration, const Recipe& recipe);
+/// Makes INT8 graphs of one float graph, and rounds each layer's weights only once for all of them, where it can.
+class QdqWriter {
+ public:
+  /// It refers to all of its arguments.
+  QdqWriter(const Graph& prepared, std::span<const Multiplication> layers, const ChannelScales& scales,
+            const Calibration& calibration, const Recipe& recipe)
+      : divided_(prepared, layers, scales), scales_(scales), calibration_(calibration), recipe_(recipe) {}
+
+  const Graph& float_graph() const { return divided_.graph(); }
+  /// A copy of that with Q/DQ pairs on the rounded values, and dequantized int8 weights in the INT8 nodes. Its values
+  /// keep their ids.
+  Graph write(const Selection& selection, std::span<const Rounding> roundings);
+
+  /// Whether calibration prepared for it.
+  bool can_write(const Rounding& rounding) const {
+    return rounding.range == nullptr || scales_.range_of(rounding.range);
+  }
+
+ private:
+  struct Remembered {
+    LayerScales scales;
+    RoundedWeights weights;
+  };
+
+  void round_activation(Graph& graph, const Rounding& rounding) const;
+  void round_layer(Graph& graph, const Multiplication& layer);
+
+  DividedGraph divided_;
+  const ChannelScales& scales_;
+  const Calibration& calibration_;
+  const Recipe& recipe_;
+  std::map<const Node*, Remembered> remembered_;
+};
 
 }  // namespace qfuse

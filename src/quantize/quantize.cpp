@@ -9,9 +9,10 @@
 #include "ops/elementwise.hpp"
 #include "ops/movement.hpp"
 #include "ops/shape.hpp"
-#include "quantize/guard.hpp"
+
+#include "quantize/portable.hpp"
 #include "quantize/prepare.hpp"
-#include "quantize/qdq.hpp"
+#include "quantize/settle.hpp"
 #include "quantize/shares.hpp"
 #include "quantize/streams.hpp"
 
@@ -20,30 +21,12 @@ namespace {
 
 constexpr int64_t enough_checked_samples = 16;
 
-/// One stage's way through its samples.
-struct Tally {
-  std::string_view stage;
-  std::optional<int64_t> total;
-  Progress progress;
-  int64_t seen = 0;
-
-  /// Passes the sample to `user`, reports the progress, and returns whether the sample counts.
-  bool feed(auto& user, const Sample& sample) {
-    const bool counts = in_context([&] { return formatted("{} a sample", stage); }, [&] { return user.add(sample); });
-    // A stream counts batches, which may turn out to hold several samples.
-    if (++seen > total) total.reset();
-    if (progress) progress(stage, seen, total);
-    return counts;
-  }
-};
-
 std::vector<std::string> notes_on(const Report& report, int64_t samples) {
   if (samples == 0) return {"The result was not checked against float: there were no samples."};
   std::vector<std::string> notes;
   if (const int64_t left_out = samples - report.calibration_samples - report.checked_samples; left_out > 0)
-    notes.push_back(
-        formatted("Left out {} of the {} samples, for NaN or infinities, or for being all zeros in the check.",
-                  left_out, samples));
+    notes.push_back(formatted("Left out {} of the {} samples, for NaN or infinities, or for being empty or all zeros.",
+                              left_out, samples));
   if (report.checked_samples < enough_checked_samples)
     notes.push_back(formatted("The check is weak: it had only {} of the {} samples that it should have.",
                               report.checked_samples, enough_checked_samples));
@@ -88,8 +71,7 @@ int64_t count_hidden_layers(const Graph& graph, bool is_inner = false) {
 constexpr std::string_view why_hidden = "inside a branch or a loop, or on an input whose rank only a run tells";
 
 void require_some_int8(const Selection& selection, std::span<const Rounding> roundings, int64_t hidden_layers) {
-  if (!roundings.empty() || std::ranges::any_of(selection.others, [](const Node* node) { return is_embedding(*node); }))
-    return;
+  if (!roundings.empty() || !selection.tables.empty()) return;
   require(!selection.layers.empty() || hidden_layers == 0, "nothing can run in INT8: all {} layers are {}",
           hidden_layers, why_hidden);
   require(!selection.layers.empty(),
@@ -108,7 +90,11 @@ SpentSamples calibrate(Calibration& calibration, const Graph& graph, SampleStrea
   samples = unbatched(graph, std::move(samples));
   if (options.calibration == Calibrator::none && !options.validate) return {0, std::move(samples)};
   Tally tally{"calibrating", samples.count, options.progress};
-  const auto add = [&](const Sample& sample) { tally.feed(calibration, sample); };
+  const auto add = [&](const Sample& sample) {
+    tally.count(sample, [&] {
+      if (!is_all_zeros(sample)) calibration.add(sample);
+    });
+  };
   SampleStream for_check;
   if (options.validate) {
     for_check = unbatched(graph, *std::move(options.validate));
@@ -118,7 +104,7 @@ SpentSamples calibrate(Calibration& calibration, const Graph& graph, SampleStrea
     for_check = stream_of(hold_back(samples, add));
   }
   require(tally.seen == 0 || calibration.sample_count() > 0,
-          "every calibration sample brings NaN or an infinity to an INT8 layer");
+          "every calibration sample is empty or all zeros, or brings NaN or an infinity to an INT8 layer");
   return {tally.seen, std::move(for_check)};
 }
 
@@ -129,27 +115,22 @@ void require_all_ranges(std::span<const Rounding> roundings, const NamedRanges& 
            given.empty() ? "" : formatted(", and no range is given for '{}'", rounding.range->name));
 }
 
-/// Refuses a result that is past the limits. Returns how many samples it read.
-int64_t check(const Graph& prepared, std::span<const Rounding> roundings, const SampleStream& samples,
-              const QuantizeOptions& options, Quantized& result) {
-  std::optional<Sample> sample = samples.next();
-  if (!sample) return 0;
-  Guard guard(prepared, result.graph, roundings, options.threads);
-  Tally tally{"checking", samples.count, options.progress};
-  for (; sample; sample = samples.next())
-    if (tally.feed(guard, *sample) && guard.sample_count() == 1) result.sample = *sample;
-  require(guard.sample_count() > 0,
-          "the result cannot be checked: every sample for that is empty or all zeros, or brings NaN or an infinity to "
-          "an INT8 layer");
-  result.report.checked_samples = guard.sample_count();
-  result.report.outputs = guard.errors(options.tolerance);
-  for (const OutputError& error : result.report.outputs)
-    if (const std::optional<std::string> excess = excess_of(error))
-      fail(
-          "the INT8 model is too far from float: {}. Keep its sensitive layers in float, or raise the tolerance to "
-          "accept it",
-          *excess);
-  return tally.seen;
+void describe_ranges(std::span<const Multiplication> layers, std::span<const Rounding> roundings,
+                     const Calibration& calibration, const ChannelScales& scales, Report& report) {
+  std::map<const Value*, const Value*> range_of;
+  for (const auto& [value, range, readers] : roundings)
+    if (range) report.ranges[(range_of[value] = range)->name] = scales.widest_range_of(range);
+  for (size_t index = 0; index < layers.size(); ++index) {
+    LayerReport& layer = report.layers[index];
+    const Value* data = layers[index].data();
+    if (layer.is_int8 && range_of.contains(data)) layer.kept = scales.widest_range_of(range_of[data]);
+    const Histogram* histogram = calibration.histogram_of(data);
+    if (histogram == nullptr) continue;
+    layer.seen = histogram->whole_range();
+    std::vector<float> sizes = histogram->magnitudes();
+    std::ranges::sort(sizes);
+    if (sizes.size() > 1 && sizes[sizes.size() / 2] > 0) layer.channel_spread = sizes.back() / sizes[sizes.size() / 2];
+  }
 }
 
 }  // namespace
@@ -159,34 +140,46 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
   require(options.percentile > 50 && options.percentile <= 100,
           "the percentile must be above 50 and at most 100, not {}", options.percentile);
   check_ranges(graph, options.ranges);
-  const Graph prepared = prepare(graph);
+  require(!options.portable || options.calibration != Calibrator::none,
+          "a portable model needs calibrated ranges, so the calibration cannot be 'none'");
+  Graph prepared = prepare(graph);
+  if (options.portable) separate_activations(prepared);
   options.ranges = carried_over(options.ranges, graph, prepared);
   const Selection selection = select_by_recipe(graph, prepared, options);
   const std::vector<Rounding> roundings = place_roundings(prepared, selection, options);
   const int64_t hidden_layers = count_hidden_layers(prepared);
   require_some_int8(selection, roundings, hidden_layers);
 
-  const ScalableValues scalable = find_scalable_values(prepared, selection.layers, roundings, options);
-  Calibration calibration(prepared, selection.layers, roundings, scalable, options, options.threads);
+  const ChannelLinks links(prepared, selection.layers, roundings, options);
+  Calibration calibration(prepared, selection.layers, roundings, links, options, options.threads);
   const bool must_check = options.validate.has_value();
   const auto [calibrated, for_check] = calibrate(calibration, prepared, std::move(samples), options);
   if (calibrated == 0) require_all_ranges(roundings, options.ranges);
+  const ChannelScales scales(links, selection.layers, roundings, calibration);
 
-  Quantized result{insert_qdq(prepared, selection, roundings, scalable, calibration, options), {}, {}};
-  const int64_t checked = check(prepared, roundings, for_check, options, result);
-  require(checked > 0 || (calibrated == 0 && !must_check),
+  Guard guard(prepared, roundings, for_check, options);
+  Settled settled =
+      settle(prepared, selection, QdqWriter(prepared, selection.layers, scales, calibration, options), guard, options);
+  require(guard.seen_count() > 0 || (calibrated == 0 && !must_check),
           "no sample is left to check the result on: give at least two, or validation data");
+
+  Quantized result{std::move(settled.graph), {}, guard.examples().empty() ? Sample() : guard.examples()[0]};
   Report& report = result.report;
   report.calibration_samples = calibration.sample_count();
-  report.notes = notes_on(report, calibrated + checked);
+  report.checked_samples = guard.sample_count();
+  report.outputs = std::move(settled.outputs);
+  report.metric = settled.metric;
+  count_multiply_adds(settled.selection.layers, options.threads, result);
+  for (size_t layer = 0; layer < settled.layer_errors.size(); ++layer)
+    report.layers[layer].error = settled.layer_errors[layer];
+  describe_ranges(selection.layers, settled.roundings, calibration, scales, report);
+  report.notes = notes_on(report, calibrated + guard.seen_count());
   if (hidden_layers > 0)
     report.notes.push_back(formatted("Layers stay float where they are {}: {} of them.", why_hidden, hidden_layers));
-  for (const Rounding& rounding : roundings)
-    if (rounding.range) report.ranges[rounding.range->name] = calibration.range_of(rounding.range);
+
   for (const std::string& name : options.ranges | std::views::keys)
     if (!report.ranges.contains(name))
       report.notes.push_back(formatted("The range given for '{}' is not used: nothing is rounded to it.", name));
-  count_multiply_adds(selection.layers, options.threads, result);
   return result;
 }
 
@@ -201,9 +194,10 @@ Graph apply_ranges(const Graph& graph, const std::set<std::string>& int8_nodes, 
       .calibration = Calibrator::none, .ranges = carried_over(ranges, graph, prepared), .headroom = headroom};
   const Selection selection = select_by_name(prepared, int8_nodes);
   const std::vector<Rounding> roundings = place_roundings(prepared, selection, recipe);
-  const ScalableValues none;
-  return insert_qdq(prepared, selection, roundings, none,
-                    Calibration(prepared, selection.layers, roundings, none, recipe, 0), recipe);
+  const ChannelLinks none;
+  const Calibration calibration(prepared, selection.layers, roundings, none, recipe, 0);
+  const ChannelScales scales(none, selection.layers, roundings, calibration);
+  return QdqWriter(prepared, selection.layers, scales, calibration, recipe).write(selection, roundings);
 }
 
 }  // namespace qfuse

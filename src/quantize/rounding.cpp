@@ -7,6 +7,7 @@
 #include "ops/movement.hpp"
 #include "ops/shape.hpp"
 #include "passes/vocabulary.hpp"
+#include "quantize/portable.hpp"
 
 namespace qfuse {
 namespace {
@@ -46,6 +47,9 @@ class Placement {
           leads_to_int8_.insert(&node);
     for (const Node& node : graph.nodes())
       if (is_residual_add(node)) round_shortcut(node);
+    for (const Multiplication& layer : selection.layers)
+      if (recipe.portable && layer.is_int8() && layer.node->op.is<ops::Conv>())
+        rounded_.insert(kernel_result_of(*layer.node));
   }
 
   std::vector<Rounding> roundings() const {

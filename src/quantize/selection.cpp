@@ -22,10 +22,24 @@ bool is_function_of_one_value(const Node& node) {
   return node.op.is<Mul>() && (comes_from(node.input(0), node.input(1)) || comes_from(node.input(1), node.input(0)));
 }
 
+/// Whether nothing but moves and arithmetic come between the node and a softmax.
+bool makes_logits(const Node& node) {
+  for (const Value* value = node.output();;) {
+    const auto reader =
+        std::ranges::find_if_not(value->readers, [](const Node* next) { return next->op.is<ShapeOf>(); });
+    if (reader == value->readers.end()) return false;
+    const Op& op = (*reader)->op;
+    if (!op.is_view() && !op.is<Add, Sub, Mul, Div, Where>()) return op.is<Softmax, LogSoftmax>();
+    value = (*reader)->output();
+  }
+}
+
 /// Whether a node that doesn't multiply can work on bytes.
 bool takes_bytes(const Node& node) {
   if (node.outputs.size() != 1 || node.output()->type.dtype != DType::f32 || !depends_on_data(node.output()))
     return false;
+  // One side may be a mask, whose huge values no range can hold.
+  if (node.op.is<Add, Sub>() && makes_logits(node)) return false;
   if (node.op.is<Add, Sub, Mul, Concat>())
     return std::ranges::none_of(node.inputs, [](const Value* input) { return static_cast<bool>(input->constant); }) &&
            !is_function_of_one_value(node);
@@ -41,14 +55,7 @@ bool is_attention(const Node& product) {
     while (factor->producer && factor->producer->op.is_view()) factor = factor->producer->input(0);
     if (factor->producer && factor->producer->op.is<Softmax>()) return true;
   }
-  for (const Value* value = product.output();;) {
-    const auto reader =
-        std::ranges::find_if_not(value->readers, [](const Node* node) { return node->op.is<ShapeOf>(); });
-    if (reader == value->readers.end()) return false;
-    const Op& op = (*reader)->op;
-    if (!op.is_view() && !op.is<Add, Sub, Mul, Div, Where>()) return op.is<Softmax>();
-    value = (*reader)->output();
-  }
+  return makes_logits(product);
 }
 
 /// Any of the nodes that were folded into a node names it.
@@ -84,6 +91,11 @@ void check_exclusions(const Graph& graph, const Recipe& recipe) {
       fail("no node is a '{}', so none can be kept in float; the model's operators are {}", op, join(operators));
 }
 
+void add_other(Selection& selection, const Node& node) {
+  selection.others.insert(&node);
+  if (is_embedding(node)) selection.tables.push_back(&node);
+}
+
 }  // namespace
 
 bool is_embedding(const Node& node) {
@@ -115,7 +127,7 @@ Selection select_by_recipe(const Graph& original, const Graph& prepared, const R
     if (is_listed(node) || is_named(node, recipe.keep_float))
       selection.kept_float.insert(&node);
     else if (recipe.mode == Mode::full && takes_bytes(node))
-      selection.others.insert(&node);
+      add_other(selection, node);
   }
   return selection;
 }
@@ -128,7 +140,7 @@ Selection select_by_name(const Graph& prepared, const std::set<std::string>& nam
     if (!names.contains(node.name))
       selection.kept_float.insert(&node);
     else if (takes_bytes(node))
-      selection.others.insert(&node);
+      add_other(selection, node);
   return selection;
 }
 

@@ -12,6 +12,8 @@ struct Selection {
   std::vector<Multiplication> layers;
   /// Nodes that don't multiply, and get rounded inputs whether or not an INT8 layer follows.
   std::set<const Node*> others{};
+  /// Those of them that look up rows of a constant table, in the graph's order.
+  std::vector<const Node*> tables{};
   /// Nodes that get no rounded input.
   std::set<const Node*> kept_float{};
 };

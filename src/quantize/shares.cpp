@@ -1,26 +1,18 @@
 #include "quantize/shares.hpp"
 
+#include "quantize/cost.hpp"
 #include "runtime/program.hpp"
 
 namespace qfuse {
 namespace {
 
-constexpr int64_t usual_size = 224;
-
 /// From the layers' formulas, since a plan might refuse a size that we only guessed.
 std::vector<StepInfo> estimated_steps(std::span<const Multiplication> layers) {
   std::vector<StepInfo> steps;
-  for (const Multiplication& layer : layers) {
-    const Node& node = *layer.node;
-    Type output = node.output()->type;
-    std::ranges::replace_if(output.shape, std::not_fn(&Dim::has_formula), usual_size);
-    const Dim macs = node.op.multiply_adds(node.operands(), output).substitute([](const Symbol& symbol) {
-      return Dim(symbol.axis == 0 ? 1 : usual_size);
-    });
+  for (const Multiplication& layer : layers)
     steps.push_back({.dtype = layer.is_int8() ? "int8" : "f32",
-                     .nodes = {node.name},
-                     .macs = macs.is_constant() ? std::max<int64_t>(macs.value(), 1) : 1});
-  }
+                     .nodes = {layer.node->name},
+                     .macs = static_cast<int64_t>(cost_of(layer, {}).multiply_adds)});
   return steps;
 }
 
@@ -44,11 +36,14 @@ void count_multiply_adds(std::span<const Multiplication> layers, int threads, Qu
       return step.macs > 0 && step.dtype == "int8" && covers(step);
     };
     // A product whose sides are both rounded for other readers runs on their bytes, unasked and at no further loss.
-    if (layer.is_int8() ||
-        (layer.kind == Multiplication::Kind::product && std::ranges::any_of(steps, multiplies_bytes)))
+    const bool is_int8 = layer.is_int8() ||
+                         (layer.kind == Multiplication::Kind::product && std::ranges::any_of(steps, multiplies_bytes));
+    report.layers.push_back(
+        {.node = layer.node->name, .is_int8 = is_int8, .share = share_of(covers), .input = layer.data()->name});
+    if (is_int8)
       ++report.int8_layers;
     else
-      report.float_layers.push_back({layer.node->name, layer.why_float, share_of(covers)});
+      report.float_layers.push_back({layer.node->name, layer.why_float, report.layers.back().share});
   }
 }
 

@@ -6,11 +6,24 @@
 #include "graph/time_axis.hpp"
 
 namespace qfuse {
-namespace {
 
-constexpr size_t max_held = 32;
+void Tally::count(const Sample& sample, const std::function<void()>& work) {
+  try {
+    in_context([&] { return formatted("{} a sample", stage); }, work);
+  } catch (const Error&) {
+    if (std::ranges::count(sample, 0, &Tensor::size) == 0) throw;
+  }
+  // A stream counts batches, which may turn out to hold several samples.
+  if (++seen > total) total.reset();
+  if (progress) progress(stage, seen, total);
+}
 
-}  // namespace
+bool is_all_zeros(const Sample& sample) {
+  return std::ranges::all_of(sample, [](const Tensor& tensor) {
+    return std::all_of(tensor.data(), tensor.data() + tensor.byte_size(),
+                       [](std::byte byte) { return byte == std::byte{}; });
+  });
+}
 
 SampleStream stream_of(std::vector<Sample> samples) {
   const int64_t count = std::ssize(samples);
@@ -48,7 +61,7 @@ SampleStream unbatched(const Graph& graph, SampleStream batches) {
           batches.count};
 }
 
-int64_t held_back_of(int64_t samples) { return std::min<int64_t>(max_held, (samples + 1) / 3); }
+int64_t held_back_of(int64_t samples) { return std::min(most_held_back, (samples + 1) / 3); }
 
 std::vector<Sample> hold_back(const SampleStream& samples, const std::function<void(const Sample&)>& calibrate) {
   // Reservoir sampling. The generator's own output is the same in every library; its distributions are not.
@@ -57,12 +70,12 @@ std::vector<Sample> hold_back(const SampleStream& samples, const std::function<v
   size_t seen = 0;
   while (std::optional<Sample> sample = samples.next()) {
     const size_t slot = random() % ++seen;
-    if (held.size() < max_held) {
+    if (std::ssize(held) < most_held_back) {
       held.push_back(*std::move(sample));
       std::swap(held.back(), held[slot]);
       continue;
     }
-    if (slot < max_held) std::swap(held[slot], *sample);
+    if (slot < most_held_back) std::swap(held[slot], *sample);
     calibrate(*sample);
   }
   for (const int64_t kept = held_back_of(static_cast<int64_t>(seen)); std::ssize(held) > kept; held.pop_back())

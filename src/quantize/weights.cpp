@@ -37,8 +37,6 @@ float scale_of(std::span<const float> weights, Pairs pairs, float max_typical_le
   return pairs == Pairs::none ? scale : std::max(scale, typical / max_typical_level);
 }
 
-float divisor_at(std::span<const float> divisors, int64_t channel) { return divisors.empty() ? 1 : divisors[channel]; }
-
 /// One output channel's weights as kernels read them, with the input channels innermost.
 struct Channel {
   std::span<const float> weights;
@@ -95,18 +93,23 @@ void round_for_alike_inputs(const Channel& channel, int64_t inputs) {
 }
 
 /// The smallest scale from `least` up that suits the bias and the integer arithmetic.
-float usable_scale(float least, float bias, const LayerScales& scales) {
-  if (scales.input) least = std::max(least, std::abs(bias) / max_bias_level / *scales.input);
+float usable_scale(float least, float bias, std::optional<float> input = {}, std::optional<float> output = {}) {
+  if (input) least = std::max(least, std::abs(bias) / max_bias_level / *input);
   least = std::clamp(least, min_scale, std::numeric_limits<float>::max());
-  if (!scales.input || !scales.output) return least;
-  const double to_levels = double{*scales.input} / *scales.output;
-  const auto exact = kernels::FixedPoint::at_least(least * to_levels, bias / *scales.output);
+  if (!input || !output) return least;
+  const double to_levels = double{*input} / *output;
+  const auto exact = kernels::FixedPoint::at_least(least * to_levels, bias / *output);
   return exact ? static_cast<float>(exact->value() / to_levels) : least;
+}
+
+std::optional<float> output_step(const LayerScales& scales, int64_t channel) {
+  return scales.outputs.empty() ? std::nullopt : std::optional(scales.outputs[channel]);
 }
 
 void share_one_scale(std::span<Channel> channels, std::span<const float> bias, const LayerScales& scales) {
   const float largest_bias = std::abs(std::ranges::max(bias, {}, [](float value) { return std::abs(value); }));
-  const float scale = usable_scale(std::ranges::max(channels, {}, &Channel::scale).scale, largest_bias, scales);
+  const float scale = usable_scale(std::ranges::max(channels, {}, &Channel::scale).scale, largest_bias, scales.input,
+                                   output_step(scales, 0));
   for (Channel& channel : channels) channel.scale = scale;
 }
 
@@ -119,7 +122,7 @@ void round_with_feedback(std::span<const Channel> channels, const FloatWeights& 
   for (InputMoments::Block block : moments.blocks()) {
     if (!scales.input_divisors.empty())
       block.divide_by(
-          scales.input_divisors.subspan(block.group * inputs + block.channels.begin, block.channels.size()));
+          std::span(scales.input_divisors).subspan(block.group * inputs + block.channels.begin, block.channels.size()));
     const ErrorFeedback feedback(block, moments.window_count(), !original.bias.empty());
     std::vector<int64_t> indices;
     for (int64_t tap = 0; tap < std::ssize(channels[0].weights); tap += inputs)
@@ -167,17 +170,13 @@ RoundedWeights round_weights(const FloatWeights& original, const LayerScales& sc
   rounded.bias.resize(outputs);
   std::vector<Channel> channels(outputs);
   parallel_for(outputs, threads, [&](int64_t output) {
-    const std::span<float> own = weights.elements<float>().subspan(output * depth, depth);
-    const float divisor = divisor_at(scales.output_divisors, output);
-    const int64_t first_input = output / (outputs / original.groups) * inputs;
-    for (int64_t tap = 0; tap < depth; tap += inputs)
-      for (int64_t input = 0; input < inputs; ++input)
-        own[tap + input] *= divisor_at(scales.input_divisors, first_input + input) / divisor;
-    const float bias = rounded.bias[output] /= divisor;
+    const std::span<const float> own = weights.elements<float>().subspan(output * depth, depth);
+    const float bias = rounded.bias[output];
     const std::optional<float> former = per_channel && !moments ? former_scale_of(own) : std::nullopt;
-    const float scale = former ? usable_scale(*former, bias, {.input = scales.input})
-                               : usable_scale(scale_of(own, pairs, scales.headroom.typical_level), bias,
-                                              per_channel ? scales : LayerScales{});
+    const float least = former ? *former : scale_of(own, pairs, scales.headroom.typical_level);
+    const float scale =
+        per_channel ? usable_scale(least, bias, scales.input, former ? std::nullopt : output_step(scales, output))
+                    : least;
     channels[output] = {own, levels.elements<int8_t>().subspan(output * depth, depth), scale,
                         former ? Pairs::none : pairs};
   });

@@ -38,11 +38,10 @@ struct LayerScales {
   Headroom headroom{};
   /// The step of the rounded input, if that is fixed.
   std::optional<float> input{};
-  /// That of the layer's result, if nothing but a clamp or a move comes before its rounding.
-  std::optional<float> output{};
-  /// What each channel of the input has been divided by, and of the output shall be. Empty for none.
-  std::span<const float> input_divisors{};
-  std::span<const float> output_divisors{};
+  /// That of each channel of the layer's result, if nothing but a clamp or a move comes before its rounding.
+  std::vector<float> outputs{};
+  /// What each channel of the input has been divided by. Empty for none.
+  std::vector<float> input_divisors{};
 };
 
 /// `moments` are those of the input before it was divided, or null where there were no samples.

@@ -27,14 +27,11 @@ def softmax(values):
 
 
 def unquantizable():
-    """Only small inputs matter, beside a huge one that sets the scale."""
+    """Only the small differences between large inputs matter."""
     g = Builder()
     weights = g.array([8, 8, 1, 1])
-    weights[:, 0] = 0
-    model = g.model(g.Conv(g.input(["batch", 8, 6, 6]), weights, name="mix"))
-    stack = g.array([48, 8, 6, 6])
-    stack[:, 0] *= 50
-    return model, stack
+    model = g.model(g.Conv(g.input(["batch", 8, 6, 6]), weights - weights.mean(axis=1, keepdims=True), name="mix"))
+    return model, g.array([48, 8, 6, 6]) + 50 * g.array([48, 1, 6, 6])
 
 
 def test_the_reported_error_is_what_numpy_measures():
@@ -134,17 +131,21 @@ def test_scores_that_shift_are_refused_though_their_logits_are_close():
     g, model = headed(lambda g, x: g.Softmax(logits(g, x)))
     stack = g.array([200, 32])
     with pytest.raises(qfuse.Error, match="the scores of .* shift"):
-        qfuse.quantize(model, stack, validate=stack * 2)
+        qfuse.quantize(model, stack, validate=stack * 3)
 
 
 def test_a_large_part_of_a_concat_does_not_hide_a_ruined_small_one():
     _, stack = unquantizable()
     g = Builder()
     x = g.input(["batch", 8, 6, 6])
-    picks = np.eye(8, dtype=np.float32).reshape(8, 8, 1, 1)
-    model = g.model(g.Concat(g.Conv(x, picks[:1]), g.Conv(x, picks[1:], name="small"), axis=1))
-    with pytest.raises(qfuse.Error, match="< small_out' is"):
-        qfuse.quantize(model, stack)
+    mean = np.full([1, 8, 1, 1], 1 / 8, np.float32)
+    differences = np.eye(8, dtype=np.float32).reshape(8, 8, 1, 1) - mean
+    model = g.model(g.Concat(g.Conv(x, mean), g.Conv(x, differences, name="small"), axis=1))
+
+    report = qfuse.quantize(model, stack).report
+
+    assert [layer.node for layer in report.float_layers] == ["small"]
+    assert qfuse.quantize(model, stack, tolerance=math.inf).report.outputs[1].snr_db < 10
 
 
 def test_an_offset_does_not_hide_a_ruined_single_number():

@@ -104,8 +104,8 @@ def test_error_feedback_beats_nearest_rounding_on_correlated_inputs():
 
 def test_clipping_beats_the_whole_range_on_a_long_tail():
     g = Builder()
-    model = g.model(g.conv(g.input([1, 8, 64, 64]), 8, 8))
-    samples = g.random.laplace(size=(64, 1, 8, 64, 64)).astype(np.float32)
+    model = g.model(g.conv(g.input([1, 1, 256, 256]), 1, 8))
+    samples = g.random.laplace(size=(64, 1, 1, 256, 256)).astype(np.float32)
     samples[0, 0, 0, 0, :2] = -30, 30
     written = Written(quantize(model, samples, validate=samples[:2])[1])
 

@@ -180,8 +180,8 @@ def test_few_samples_work_with_a_note(model, stack):
     [
         (lambda stack: [], "no calibration samples"),
         (lambda stack: stack[:1], "at least two"),
-        (lambda stack: stack * np.float32("nan"), "every calibration sample brings NaN"),
-        (lambda stack: stack * 0 + 0, "cannot be checked"),
+        (lambda stack: stack * np.float32("nan"), "every calibration sample is .* or brings NaN"),
+        (lambda stack: stack * 0 + 0, "empty or all zeros"),
         (lambda stack: [stack[:, :3]], r"calibrating a sample: the input 'x' must have the shape"),
     ],
 )
@@ -230,9 +230,3 @@ def test_memory_does_not_grow_with_the_samples(source, model, qfuse_command, tmp
     few, many = peak(200), peak(1000)
     assert 800 * sample.nbytes / 1024 > 0.2 * few, "keeping the samples would not show"
     assert many <= 1.1 * few
-
-
-@pytest.fixture(autouse=True)
-def known_faults(request):
-    if "-full" in request.node.name or "without_pixels" in request.node.name:
-        request.applymarker(pytest.mark.xfail(reason="the full mode rounds masks; an empty image stops calibration"))

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "quantize/layers.hpp"
+#include "quantize/quantize.hpp"
+
+namespace qfuse {
+
+/// A layer's time on a typical CPU, in INT8 multiply-adds of a large product. No clock is read, so the same inputs give
+/// the same choices on any machine.
+struct Cost {
+  double multiply_adds = 0;
+  double in_int8 = 0;
+  double in_float = 0;
+};
+
+/// For the sizes of `sample`, or, if that is empty, for usual ones.
+Cost cost_of(const Multiplication& layer, const Sample& sample);
+
+}  // namespace qfuse

@@ -1,0 +1,138 @@
+#include "quantize/fallback.hpp"
+
+#include <cmath>
+#include <numeric>
+
+namespace qfuse {
+namespace {
+
+/// Predictions aim this far below a limit, since they come from fewer samples than the check does.
+constexpr double margin = 0.9;
+/// An error at the limit weighs as much as this share of the model's time, and a smaller one in proportion.
+constexpr double price_of_error = 0.75;
+/// Of the error. Less is within the noise of the measurement.
+constexpr double smallest_gain = 0.01;
+constexpr double most_float_share = 0.1;
+/// Stands for an infinite error, so that shares of it are numbers.
+constexpr double ruinous = 1e12;
+
+double bounded(double error) { return error < ruinous ? error : ruinous; }
+
+double noise_of(const Deviation& deviation) { return bounded(std::pow(10, -deviation.noise().decibels() / 10)); }
+
+double sum_of(const std::vector<double>& parts) { return std::reduce(parts.begin(), parts.end()); }
+
+}  // namespace
+
+Fallback::Fallback(Selection& selection, std::vector<Sensitivity> sensitivities, const Sample& sample)
+    : layers_(selection.layers), sensitivities_(std::move(sensitivities)) {
+  for (const Multiplication& layer : layers_) costs_.push_back(cost_of(layer, sample));
+  for (const Sensitivity& sensitivity : sensitivities_) {
+    std::optional<double>& worst = errors_.emplace_back();
+    for (const Deviation& deviation : sensitivity)
+      worst = std::max(worst.value_or(0), bounded(load_of(deviation.error({}, 1))));
+  }
+}
+
+void Fallback::observe(std::span<const Deviation> deviations, double tolerance) {
+  loads_.clear();
+  left_.assign(deviations.size(), 1);
+  shares_.assign(layers_.size(), Parts(deviations.size()));
+  for (size_t probe = 0; probe < deviations.size(); ++probe) {
+    const OutputError error = deviations[probe].error({}, tolerance);
+
+    loads_.push_back(bounded(load_of(error)));
+    // Scores show what matters, but in few places. Their logits show every error.
+    const auto add_shares = [&](double weight, const auto& power_of) {
+      std::vector<double> powers(layers_.size());
+      for (size_t layer = 0; layer < layers_.size(); ++layer)
+        if (layers_[layer].is_int8()) powers[layer] = power_of(sensitivities_[layer][probe]);
+      const double total = sum_of(powers);
+      for (size_t layer = 0; total > 0 && layer < layers_.size(); ++layer)
+        shares_[layer][probe] += weight * powers[layer] / total;
+    };
+    add_shares(error.score_shift ? 0.5 : 1, noise_of);
+    if (error.score_shift)
+      add_shares(0.5, [](const Deviation& deviation) { return std::pow(deviation.score_shift(), 2); });
+  }
+}
+
+std::optional<size_t> Fallback::best_buy(const Parts& weights, const Filter& allows) const {
+  std::optional<size_t> best;
+  double most = -1;
+  for (size_t layer = 0; layer < layers_.size(); ++layer) {
+    const double gain = std::inner_product(weights.begin(), weights.end(), shares_[layer].begin(), 0.0);
+    const double rate = gain / (costs_[layer].in_float - costs_[layer].in_int8);
+    if (!layers_[layer].is_int8() || rate <= most || (allows && !allows(costs_[layer], gain))) continue;
+    best = layer;
+    most = rate;
+  }
+  return best;
+}
+
+void Fallback::give_back(size_t layer, const std::string& reason) {
+  layers_[layer].why_float = reason;
+  std::ranges::transform(left_, shares_[layer], left_.begin(), std::minus{});
+}
+
+bool Fallback::take_bargains() {
+  Cost all;
+  Cost in_float;
+  for (size_t layer = 0; layer < layers_.size(); ++layer) {
+    all.multiply_adds += costs_[layer].multiply_adds;
+    all.in_int8 += layers_[layer].is_int8() ? costs_[layer].in_int8 : costs_[layer].in_float;
+    in_float.multiply_adds += layers_[layer].is_int8() ? 0 : costs_[layer].multiply_adds;
+  }
+  for (bool found = false;; found = true) {
+    // The outputs that are nearest to their limits count most.
+    Parts weights(loads_.size());
+    std::ranges::transform(loads_, left_, weights.begin(), [](double load, double left) { return load * load * left; });
+    const double total = std::inner_product(weights.begin(), weights.end(), left_.begin(), 0.0);
+    const double error = std::min(std::pow(total, 0.25), 1.0);
+    const std::optional<size_t> layer = best_buy(weights, [&](const Cost& cost, double gain) {
+      const double removed = total > 0 ? 1 - std::sqrt(std::max(1 - gain / total, 0.0)) : 0;
+      return in_float.multiply_adds + cost.multiply_adds <= most_float_share * all.multiply_adds &&
+             removed >= smallest_gain &&
+             price_of_error * error * removed >= (cost.in_float - cost.in_int8) / all.in_int8;
+    });
+    if (!layer) return found;
+    in_float.multiply_adds += costs_[*layer].multiply_adds;
+    give_back(*layer, "it adds much error and saves little time");
+  }
+}
+
+void Fallback::reach(const Parts& goals, const std::string& reason) {
+  const auto weights = [&] {
+    Parts missed(goals.size());
+    for (size_t probe = 0; probe < goals.size(); ++probe)
+      missed[probe] = left_[probe] > goals[probe] ? 1 / left_[probe] : 0;
+    return missed;
+  };
+  // Where predictions keep failing, the steps grow, so that the checks stay few.
+  const int64_t fewest = attempts_ < 3 ? 0 : int64_t{1} << std::min<int64_t>(attempts_ - 2, 20);
+  ++attempts_;
+  Parts last = weights();
+  for (int64_t given = 0; given < fewest || sum_of(weights()) > 0; ++given) {
+    if (sum_of(weights()) > 0) last = weights();
+    // The last layer goes only once the guard has seen it alone.
+    if (given > 0 && std::ranges::count_if(layers_, &Multiplication::is_int8) == 1) return;
+    const std::optional<size_t> layer = best_buy(last);
+    if (!layer) return;
+    give_back(*layer, reason);
+  }
+}
+
+void Fallback::meet_limits() {
+  Parts goals;
+  for (const double load : loads_) goals.push_back(load > 1 ? margin / load : 1);
+  reach(goals, "the model was past the limits, and it added the most error for its time");
+}
+
+void Fallback::halve_noise() {
+  const double worst = std::ranges::max(loads_);
+  Parts goals;
+  for (const double load : loads_) goals.push_back(load > 0 ? worst / load / 2 : 1);
+  reach(goals, "the metric fell too far, and it added the most error for its time");
+}
+
+}  // namespace qfuse

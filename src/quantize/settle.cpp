@@ -1,0 +1,74 @@
+#include "quantize/settle.hpp"
+
+#include <cmath>
+
+#include "quantize/fallback.hpp"
+
+namespace qfuse {
+namespace {
+
+constexpr double accepted_metric_loss = 0.01;
+
+/// Says what speaks against the graph, if anything.
+std::optional<std::string> objection_to(Settled& settled, const QuantizeOptions& options) {
+  if (std::optional<MetricScores>& metric = settled.metric) {
+    metric->int8_score = options.metric(settled.graph);
+    if (metric->int8_score >= metric->limit) return std::nullopt;
+    return formatted("the metric is {:.6g}, and needs {:.6g}", metric->int8_score, metric->limit);
+  }
+  if (settled.outputs.empty() || std::isinf(options.tolerance)) return std::nullopt;
+  return excess_of(std::ranges::max(settled.outputs, {}, load_of));
+}
+
+MetricScores score_float(const Graph& graph, const QuantizeOptions& options) {
+  const double score = options.metric(graph);
+  const double loss =
+      std::isinf(options.tolerance) ? options.tolerance : accepted_metric_loss * options.tolerance * std::abs(score);
+  return {.float_score = score, .limit = score - loss};
+}
+
+}  // namespace
+
+Settled settle(const Graph& prepared, Selection selection, QdqWriter writer, Guard& guard,
+               const QuantizeOptions& options) {
+  Settled settled{{}, std::move(selection)};
+  if (options.metric) settled.metric = score_float(prepared, options);
+  std::vector<Deviation> deviations;
+  const auto try_selection = [&] {
+    settled.roundings = place_roundings(prepared, settled.selection, options);
+    std::erase_if(settled.roundings, [&](const Rounding& rounding) { return !writer.can_write(rounding); });
+    settled.graph = writer.write(settled.selection, settled.roundings);
+    deviations = guard.measure(settled.graph);
+    settled.outputs = guard.errors(deviations);
+    return objection_to(settled, options);
+  };
+  std::optional<std::string> objection = try_selection();
+  const auto require_layers = [&](bool has_some) {
+    if (objection && !has_some)
+      fail(
+          "the INT8 model is too far from float: {}. No choice of layers to keep in float helps; raise the tolerance "
+          "to accept it",
+          *objection);
+  };
+  const auto has_int8 = [&] { return std::ranges::any_of(settled.selection.layers, &Multiplication::is_int8); };
+  const bool can_measure = !settled.outputs.empty() && has_int8();
+  require_layers(can_measure);
+  if (!can_measure || (std::isinf(options.tolerance) && !options.measures_layers)) return settled;
+
+  Fallback fallback(settled.selection,
+                    measure_layers(prepared, settled.selection, settled.roundings, writer, guard.examples(), options),
+                    guard.examples()[0]);
+  settled.layer_errors = fallback.errors();
+  if (std::isinf(options.tolerance)) return settled;
+
+  fallback.observe(deviations, options.tolerance);
+  for (bool has_changed = fallback.take_bargains(); has_changed || objection; has_changed = false) {
+    if (objection) options.metric ? fallback.halve_noise() : fallback.meet_limits();
+    require_layers(has_int8());
+    objection = try_selection();
+    fallback.observe(deviations, options.tolerance);
+  }
+  return settled;
+}
+
+}  // namespace qfuse
