@@ -62,7 +62,8 @@ void print_profile(std::span<const TimedStep> steps) {
 }
 
 std::string place_of(const LayerDifference& layer) {
-  return layer.layer == layer.node ? layer.node : formatted("{} (the layer {})", layer.node, layer.layer);
+  return layer.layer == layer.node || layer.layer.empty() ? layer.node
+                                                          : formatted("{} (the layer {})", layer.node, layer.layer);
 }
 
 void print_layers(const Comparison& comparison) {

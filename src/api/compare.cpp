@@ -27,7 +27,7 @@ Tensor undivided(const Tensor& value, const std::vector<float>& divisors) {
   return copy;
 }
 
-/// Names each value's layer, and finds the worst of the compared values before it and after it.
+/// Fills in `layer` and `before_db`. Returns, for each, the worst of the compared values that are made from it.
 std::vector<double> link_layers(const Graph& graph, std::span<const Value* const> values,
                                 std::span<LayerDifference> layers) {
   std::vector<LayerDifference*> compared(graph.value_count());
@@ -153,11 +153,10 @@ void Comparer::add_layers(Tensors inputs) {
 Comparison Comparer::result() const {
   Comparison result = comparison_;
   for (size_t i = 0; i < output_noise_.size(); ++i) result.outputs[i].snr_db = output_noise_[i].decibels();
-  for (size_t i = 0; i < layer_noise_.size(); ++i) {
-    result.layers[i].snr_db = layer_noise_[i].decibels();
-    if (!result.first_difference && result.layers[i].snr_db < rounding_db) result.first_difference = result.layers[i];
-  }
+  for (size_t i = 0; i < layer_noise_.size(); ++i) result.layers[i].snr_db = layer_noise_[i].decibels();
   find_jumps(link_layers(first_.graph(), values_, result.layers), result);
+  const auto first = std::ranges::find_if(result.layers, [](const auto& layer) { return layer.snr_db < rounding_db; });
+  if (first != result.layers.end()) result.first_difference = *first;
   if (classified_ > 0) result.top1_agreement = static_cast<double>(agreed_) / static_cast<double>(classified_);
   return result;
 }

@@ -144,6 +144,8 @@ struct Seen {
   Spread data{};
   const PixelScale* scale = nullptr;
 
+  /// Whatever the pixels were, they now stand for black.
+  bool is_all_dark() const { return scale && scale->max < 0; }
   std::string describe() const {
     return formatted("'{}' goes from {} to {}, with mean {} and deviation {}{}", port.name, rounded(data.min()),
                      rounded(data.max()), rounded(data.mean()), rounded(data.deviation()),
@@ -154,6 +156,7 @@ struct Seen {
 std::optional<Doubt> doubt_folded(const Tap& tap, std::span<const Spread> channels, const Seen& seen) {
   if (!seen.scale || channels.empty() || std::ranges::min(channels, {}, &Spread::count).count() < 8)
     return std::nullopt;
+  if (seen.is_all_dark()) return Doubt{seen.describe()};
   const double width = quantile_of(channels, 0.5, &Spread::deviation);
   const bool is_raw = seen.data.deviation() > 10;
   if (is_raw ? width < widest_folded : width > narrowest_folded) return std::nullopt;
@@ -173,7 +176,7 @@ Mismatch compare_scales(const Seen& seen, Moments expected) {
   const double room = (expected.mean - seen.scale->min) * (seen.scale->max - expected.mean);
   // Faint images may fall within a narrower scale by chance, but then seldom fill it.
   const bool fills = seen.data.max() - seen.data.min() > 0.75 * (seen.scale->max - seen.scale->min);
-  if (expected.deviation * expected.deviation > 2 * room) return fills ? Mismatch::plain : Mismatch::odd;
+  if (expected.deviation * expected.deviation > 2 * room) return fills && wanted ? Mismatch::plain : Mismatch::odd;
   const auto distance = [&](const PixelScale* scale) { return scale->distance_to(expected.mean, expected.deviation); };
   if (!wanted || distance(seen.scale) < distance(wanted) + 0.35) return Mismatch::none;
   const double width = seen.data.deviation() / expected.deviation;
@@ -218,8 +221,7 @@ ScaleFinding check_scale(const FirstLayers& layers, const Port& port, size_t inp
   const bool is_small = trained || seen.data.deviation() < 0.01 || quantile_of(channels, 0.5, &Channel::expected) > 10;
   const double offset = quantile_of(channels, 0.5, [](const Channel& channel) { return std::abs(channel.offset); });
   const bool too_wide = is_large && quantile_of(channels, 0.25, &Channel::width) > widest;
-  const bool is_all_negative = seen.scale && seen.scale->max < 0;
-  const bool is_gross = too_wide || (is_large && offset > farthest) || (is_all_negative && offset > 1) ||
+  const bool is_gross = too_wide || (is_large && offset > farthest) || seen.is_all_dark() ||
                         (is_small && quantile_of(channels, 0.75, &Channel::width) < narrowest);
   const Mismatch mismatch = is_gross ? Mismatch::plain : expected ? compare_scales(seen, *expected) : Mismatch::none;
 

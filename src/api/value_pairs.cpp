@@ -47,11 +47,15 @@ const Value* result_of_reader(const Value* value) {
   return reader == value->readers.end() ? nullptr : (*reader)->output();
 }
 
-/// Other quantizers drop a Relu or a Clip whose work the rounding does, and give its name to what it read.
+/// Other quantizers drop a Relu or a Clip whose work the rounding does. What is left may have the name of either its
+/// input or its result, and only its result is the same in both graphs.
 const Value* with_clamp_of(const Value* value, const Value* other) {
-  const auto is_clamped = [](const Value* some) { return some->producer->op.is<ops::Relu, ops::Clip>(); };
+  const auto clamps = [](const Node* node) { return node->op.is<ops::Relu, ops::Clip>(); };
+  if (value->readers.size() == 1 && clamps(value->readers[0]) && other->producer->op.is<ops::DequantizeLinear>() &&
+      std::ranges::none_of(other->readers, clamps))
+    return value->readers[0]->output();
   const Value* rounded = result_of_reader<ops::DequantizeLinear>(result_of_reader<ops::QuantizeLinear>(value));
-  return rounded && is_clamped(other) && !is_clamped(value) ? rounded : value;
+  return rounded && clamps(other->producer) && !clamps(value->producer) ? rounded : value;
 }
 
 std::map<std::string_view, const Value*> by_original_name(const Graph& graph) {
@@ -116,6 +120,8 @@ ValuePairs pair_values(const Graph& first, const Graph& second) {
         (first.is_output(value) || is_between_layers(value) || is_between_layers(twin.mapped())))
       named.emplace_back(with_clamp_of(value, twin.mapped()), with_clamp_of(twin.mapped(), value));
   }
+  const auto repeats = std::ranges::unique(named, {}, &ValuePairs::value_type::first);
+  named.erase(repeats.begin(), repeats.end());
   return 2 * named.size() >= placed.size() ? named : placed;
 }
 

@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
+from onnxruntime import quantization
 
 import qfuse
 from cli_project import CLASSES, IMAGE_OPTIONS, QUANTIZE, Project, classifier
@@ -61,7 +63,7 @@ def test_bad_models(project):
 
 def test_quantize(project):
     result = project.call(QUANTIZE)
-    for part in ("Wrote int8.onnx", "of the multiply-adds", "held-back", "scores_out", "Size", "speed-up"):
+    for part in ("Wrote int8.onnx", "of the multiply-adds", "held-back", "scores_out", "Size", "speed-up", "Samples"):
         assert part in result.stdout
     assert 0 < len(result.stderr.splitlines()) < 30
     assert "\x1b" not in result.stderr
@@ -212,6 +214,46 @@ def test_eval_of_float_against_int8(project):
     assert "not taken as classes" in result["notes"][0]
     layers = {layer["node"]: layer["snr_db"] for layer in result["comparison"]["layers"]}
     assert 20 < layers["second_relu"] < 80
+    assert result["comparison"]["first_jump"] is None
+
+
+def with_a_fragile_layer(project):
+    """Five layers, of which "third" reads a channel that it ignores and that is 200 times larger than the others."""
+    g = Builder()
+    x = g.Relu(g.conv(g.input([1, 3, 16, 16]), 3, 16, kernel=3, name="first"))
+    large = np.float32([200] + [1] * 15)
+    x = g.Relu(g.Conv(x, g.array((16, 16, 1, 1)) / 4 * large[:, None, None, None], name="second"), name="second_relu")
+    x = g.Relu(g.Conv(x, g.array((16, 16, 1, 1)) / 4 * (large == 1)[:, None, None], name="third"), name="third_relu")
+    x = g.conv(g.Relu(g.conv(x, 16, 16, name="fourth")), 16, 4, name="fifth")
+    (project / "model.onnx").write_bytes(g.model(x))
+
+
+@pytest.mark.parametrize("tool", ["qfuse", "QDQ", "QOperator", "renamed"])
+def test_eval_finds_where_the_error_jumps(project, tool):
+    with_a_fragile_layer(project)
+    if tool == "qfuse":
+        project.call("quantize model.onnx --calib stack.npy --calibration minmax --tolerance inf -o int8.onnx")
+    else:
+        feeds = iter({"x": sample[None]} for sample in project.stack)
+        quantization.quantize_static(
+            project / "model.onnx",
+            project / "int8.onnx",
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            quantization.QuantFormat.QOperator if tool == "QOperator" else quantization.QuantFormat.QDQ,
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+        )
+    if tool == "renamed":
+        onnx.save(onnx.compose.add_prefix(onnx.load(project / "int8.onnx"), "other/"), project / "int8.onnx")
+    comparison = project.json("eval model.onnx int8.onnx --data stack.npy")["comparison"]
+    assert comparison["first_difference"]["layer"] == "first"
+    assert comparison["first_difference"]["snr_db"] > 30
+    jump = comparison["first_jump"]
+    assert (jump["node"], jump["layer"]) == ("third_relu", "third")
+    assert jump["before_db"] > 30 > 15 > jump["snr_db"]
+    assert comparison["jumps"][0] == jump
+    text = project.call("eval model.onnx int8.onnx --data stack.npy").stdout
+    assert "They part at third_relu (the layer third), where the error jumps" in text
 
 
 def test_inspect(project):

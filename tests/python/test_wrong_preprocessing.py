@@ -99,6 +99,14 @@ def test_the_stop_comes_early_and_can_be_passed():
         assert "first_norm" in report.warnings[0]
 
 
+def test_a_mean_and_std_for_another_pixel_range():
+    model = trained_on(SCALES["divided by their std"](pixels(200)))
+    with pytest.raises(qfuse.Error, match="that are meant for 0 to 255"):
+        qfuse.quantize(model, (pixels() / 255 - 255 * MEAN) / (255 * STD))
+    with pytest.raises(qfuse.Error, match="that are meant for 0 to 1"):
+        qfuse.quantize(model, (pixels() - MEAN) / STD)
+
+
 def test_features_that_were_not_standardized():
     g = Builder()
     mean, deviation = np.linspace(-50, 900, 12, dtype=np.float32), np.geomspace(0.1, 300, 12, dtype=np.float32)
