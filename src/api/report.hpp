@@ -24,7 +24,6 @@ struct QuantizeReport : Report, DataReport {
   std::string model{};
   std::string output{};
   double tolerance = 1;
-  bool is_past_default_limits = false;
   /// Whether the check had samples of its own, rather than some held back.
   bool was_validated = false;
   int64_t float_bytes = 0;

@@ -80,7 +80,7 @@ void Calibration::add(const Sample& sample) {
     if (recipe_.calibration == Calibrator::entropy) watch.statistics->magnitudes.add(value.elements<float>());
   };
   program_->run(sample, {.observe = observe});
-  samples_ += is_finite ? 1 : 0;
+  if (is_finite) kept_.offer(sample);
 }
 
 const Histogram* Calibration::histogram_of(const Value* value) const {

@@ -8,12 +8,12 @@
 #include "quantize/entropy.hpp"
 #include "quantize/histogram.hpp"
 #include "quantize/moments.hpp"
-#include "quantize/quantize.hpp"
+#include "quantize/streams.hpp"
 #include "runtime/program.hpp"
 
 namespace qfuse {
 
-/// Runs the float model on one sample after another, and keeps only statistics of the values that will be rounded.
+/// Runs the float model on one sample after another, and keeps statistics of the values that will be rounded.
 class Calibration {
  public:
   /// Values that `links` has an axis for are measured channel by channel. It refers to all of its arguments.
@@ -22,7 +22,9 @@ class Calibration {
 
   /// A sample is followed only as far as its values are finite, and counts if they all are.
   void add(const Sample& sample);
-  int64_t sample_count() const { return samples_; }
+  int64_t sample_count() const { return kept_.offered(); }
+  /// A few of those that counted.
+  const std::vector<Sample>& examples() const { return kept_.samples(); }
 
   /// Null for a value that was not measured.
   const Histogram* histogram_of(const Value* value) const;
@@ -55,7 +57,7 @@ class Calibration {
   std::map<std::pair<const Node*, size_t>, InputMoments> moments_;
   std::vector<Watch> watches_;
   std::unique_ptr<Program> program_;
-  int64_t samples_ = 0;
+  Reservoir kept_;
 };
 
 }  // namespace qfuse

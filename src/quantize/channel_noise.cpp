@@ -14,8 +14,8 @@ constexpr int64_t filters_per_layer = 32;
 constexpr double smallest_ratio = 1.0 / 256;
 /// Calibration says little about a channel that was active in fewer values.
 constexpr double enough_active_values = 100;
-/// What error feedback leaves of the weights' rounding noise.
-constexpr double weight_noise_left = 0.5;
+/// A weight's error is the same at every pixel, so pools and windows don't average it away.
+constexpr double weight_noise_penalty = 1.5;
 /// A Mul is not free, and neither are the divisors in the file.
 constexpr double least_gain = 1.25;
 /// Zero's place in the range is tried in these many steps.
@@ -103,7 +103,7 @@ double ChannelNoise::noise_of(std::span<const double> widths) const {
       power += window.taps * channels_[window.channel].variance / (width * width);
     }
     const double step = std::max(largest / 127, std::sqrt(squares / count) / Headroom{}.typical_level);
-    noise += filter.share * weight_noise_left * variance_of_step(step) * power;
+    noise += filter.share * weight_noise_penalty * variance_of_step(step) * power;
   }
   return noise;
 }

@@ -10,7 +10,7 @@ namespace {
 constexpr int candidates = 96;
 constexpr double shrink_per_candidate = 0.96;
 /// Clipping errors share a sign and come in patches, so they add up in the next layer where rounding errors cancel.
-constexpr double clipping_penalty = 2;
+constexpr double clipping_penalty = 1.5;
 
 using Ends = std::array<double, 2>;
 

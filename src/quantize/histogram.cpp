@@ -14,9 +14,9 @@ constexpr int64_t octaves = 16;
 constexpr int fraction_bits = 23;
 constexpr int64_t counted_rows = 1024;
 constexpr int tail_points = 8;
-constexpr double bound_rarity = 2;
+constexpr double bound_rarity = 0.5;
 /// A sample that breaks a record does so with a few neighbouring pixels.
-constexpr double values_per_record = 2;
+constexpr double values_per_record = 1;
 
 }  // namespace
 

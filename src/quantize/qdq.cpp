@@ -7,6 +7,7 @@
 #include "ops/pool.hpp"
 #include "ops/quantization.hpp"
 #include "quantize/portable.hpp"
+#include "quantize/rounding_means.hpp"
 
 namespace qfuse {
 namespace {
@@ -61,6 +62,26 @@ std::vector<float> output_steps(const Node& layer, const LinearMap& map) {
 
 }  // namespace
 
+QdqWriter::QdqWriter(const Graph& prepared, std::span<const Multiplication> layers, std::span<const Rounding> roundings,
+                     const ChannelScales& scales, const Calibration& calibration, const Recipe& recipe)
+    : divided_(prepared, layers, scales), scales_(scales), calibration_(calibration), recipe_(recipe) {
+  std::vector<const Node*> readers;
+  std::vector<RoundedValue> inputs;
+  for (const Rounding& rounding : roundings)
+    for (const Multiplication& layer : layers)
+      if (rounding.range && layer.is_int8_layer() && layer.has_bias() &&
+          std::ranges::count(rounding.readers, layer.node) > 0) {
+        readers.push_back(layer.node);
+        inputs.push_back({{divided_.id_of(rounding.value), layer.map.channel_axis},
+                          quantization_for(scales.range_of(rounding.range).value())});
+      }
+  for (size_t index = 0; std::vector<float>& errors :
+                         mean_rounding_errors(float_graph(), inputs, calibration.examples(), calibration.threads())) {
+    remembered_[readers[index]].scales = {.input = inputs[index].quantization.scale, .input_errors = std::move(errors)};
+    ++index;
+  }
+}
+
 void QdqWriter::round_activation(Graph& graph, const Rounding& rounding) const {
   Value* value = graph.value(divided_.id_of(rounding.value));
   const Node* before = node_after(graph, value);
@@ -86,14 +107,15 @@ void QdqWriter::round_activation(Graph& graph, const Rounding& rounding) const {
 void QdqWriter::round_layer(Graph& graph, const Multiplication& layer) {
   Node& node = twin_of(graph, layer.node);
   const Multiplication divided{&node, layer.kind, as_linear_map(node).value()};
-  const LayerScales scales{recipe_.granularity, recipe_.headroom, step_of(*node.input(0)->producer),
-                           output_steps(node, divided.map), scales_.divisors_of(layer.data())};
-  const auto [entry, is_new] = remembered_.try_emplace(layer.node);
-  auto& [known, rounded] = entry->second;
+  LayerScales scales{recipe_.granularity, recipe_.headroom, step_of(*node.input(0)->producer),
+                     output_steps(node, divided.map), scales_.divisors_of(layer.data())};
+  auto& [known, rounded] = remembered_[layer.node];
+  if (known.input == scales.input) scales.input_errors = known.input_errors;
   // Weights that suit some step of the result are as good as any where there is none.
-  if (is_new || known.input != scales.input || (!scales.outputs.empty() && known.outputs != scales.outputs))
-    entry->second = {scales, round_weights(FloatWeights::of(divided), scales, calibration_.moments_of(layer),
-                                           calibration_.threads())};
+  if (!rounded.levels || known.input != scales.input || (!scales.outputs.empty() && known.outputs != scales.outputs)) {
+    rounded = round_weights(FloatWeights::of(divided), scales, calibration_.moments_of(layer), calibration_.threads());
+    known = scales;
+  }
   store_weights(graph, node, 1, layer.map.output_axis, rounded, recipe_.granularity);
   if (!layer.has_bias()) return;
   graph.set_input(node, 2, graph.add_constant(Tensor::vector(rounded.bias), node.name + "_bias"));

@@ -9,9 +9,8 @@ namespace qfuse {
 class QdqWriter {
  public:
   /// It refers to all of its arguments.
-  QdqWriter(const Graph& prepared, std::span<const Multiplication> layers, const ChannelScales& scales,
-            const Calibration& calibration, const Recipe& recipe)
-      : divided_(prepared, layers, scales), scales_(scales), calibration_(calibration), recipe_(recipe) {}
+  QdqWriter(const Graph& prepared, std::span<const Multiplication> layers, std::span<const Rounding> roundings,
+            const ChannelScales& scales, const Calibration& calibration, const Recipe& recipe);
 
   const Graph& float_graph() const { return divided_.graph(); }
   /// A copy of that with Q/DQ pairs on the rounded values, and dequantized int8 weights in the INT8 nodes. Its values
@@ -25,8 +24,9 @@ class QdqWriter {
 
  private:
   struct Remembered {
+    /// Those that the weights were rounded for, or, before that, that the input's errors were measured for.
     LayerScales scales;
-    RoundedWeights weights;
+    RoundedWeights weights{};
   };
 
   void round_activation(Graph& graph, const Rounding& rounding) const;

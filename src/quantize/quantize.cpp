@@ -159,7 +159,8 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
 
   Guard guard(prepared, roundings, for_check, options);
   Settled settled =
-      settle(prepared, selection, QdqWriter(prepared, selection.layers, scales, calibration, options), guard, options);
+      settle(prepared, selection, QdqWriter(prepared, selection.layers, roundings, scales, calibration, options), guard,
+             options);
   require(guard.seen_count() > 0 || (calibrated == 0 && !must_check),
           "no sample is left to check the result on: give at least two, or validation data");
 
@@ -169,6 +170,7 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
   report.checked_samples = guard.sample_count();
   report.outputs = std::move(settled.outputs);
   report.metric = settled.metric;
+  report.is_past_default_limits = settled.is_past_default_limits;
   count_multiply_adds(settled.selection.layers, options.threads, result);
   for (size_t layer = 0; layer < settled.layer_errors.size(); ++layer)
     report.layers[layer].error = settled.layer_errors[layer];
@@ -197,7 +199,7 @@ Graph apply_ranges(const Graph& graph, const std::set<std::string>& int8_nodes, 
   const ChannelLinks none;
   const Calibration calibration(prepared, selection.layers, roundings, none, recipe, 0);
   const ChannelScales scales(none, selection.layers, roundings, calibration);
-  return QdqWriter(prepared, selection.layers, scales, calibration, recipe).write(selection, roundings);
+  return QdqWriter(prepared, selection.layers, roundings, scales, calibration, recipe).write(selection, roundings);
 }
 
 }  // namespace qfuse

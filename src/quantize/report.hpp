@@ -65,6 +65,8 @@ struct Report {
   int64_t checked_samples = 0;
   std::vector<OutputError> outputs{};
   std::optional<MetricScores> metric{};
+  /// Whether only a raised tolerance let the result pass.
+  bool is_past_default_limits = false;
   /// In the order in which they run.
   std::vector<LayerReport> layers{};
   std::vector<FloatLayer> float_layers{};

@@ -20,11 +20,8 @@ std::optional<std::string> objection_to(Settled& settled, const QuantizeOptions&
   return excess_of(std::ranges::max(settled.outputs, {}, load_of));
 }
 
-MetricScores score_float(const Graph& graph, const QuantizeOptions& options) {
-  const double score = options.metric(graph);
-  const double loss =
-      std::isinf(options.tolerance) ? options.tolerance : accepted_metric_loss * options.tolerance * std::abs(score);
-  return {.float_score = score, .limit = score - loss};
+double lowest_score(double float_score, double tolerance) {
+  return std::isinf(tolerance) ? -tolerance : float_score - accepted_metric_loss * tolerance * std::abs(float_score);
 }
 
 }  // namespace
@@ -32,7 +29,10 @@ MetricScores score_float(const Graph& graph, const QuantizeOptions& options) {
 Settled settle(const Graph& prepared, Selection selection, QdqWriter writer, Guard& guard,
                const QuantizeOptions& options) {
   Settled settled{{}, std::move(selection)};
-  if (options.metric) settled.metric = score_float(prepared, options);
+  if (options.metric) {
+    const double score = options.metric(prepared);
+    settled.metric = {.float_score = score, .limit = lowest_score(score, options.tolerance)};
+  }
   std::vector<Deviation> deviations;
   const auto try_selection = [&] {
     settled.roundings = place_roundings(prepared, settled.selection, options);
@@ -40,7 +40,13 @@ Settled settle(const Graph& prepared, Selection selection, QdqWriter writer, Gua
     settled.graph = writer.write(settled.selection, settled.roundings);
     deviations = guard.measure(settled.graph);
     settled.outputs = guard.errors(deviations);
-    return objection_to(settled, options);
+    std::optional<std::string> objection = objection_to(settled, options);
+    settled.is_past_default_limits =
+        settled.metric
+            ? settled.metric->int8_score < lowest_score(settled.metric->float_score, 1)
+            : std::ranges::any_of(
+                  deviations, [](const Deviation& deviation) { return load_of(deviation.error({}, 1)) > 1; });
+    return objection;
   };
   std::optional<std::string> objection = try_selection();
   const auto require_layers = [&](bool has_some) {

@@ -12,6 +12,7 @@ struct Settled {
   std::vector<Rounding> roundings{};
   std::vector<OutputError> outputs{};
   std::optional<MetricScores> metric{};
+  bool is_past_default_limits = false;
   /// For each of the selection's layers, if they were measured.
   std::vector<std::optional<double>> layer_errors{};
 };

@@ -1,7 +1,5 @@
 #include "quantize/streams.hpp"
 
-#include <random>
-
 #include "base/arithmetic.hpp"
 #include "graph/time_axis.hpp"
 
@@ -16,6 +14,17 @@ void Tally::count(const Sample& sample, const std::function<void()>& work) {
   // A stream counts batches, which may turn out to hold several samples.
   if (++seen > total) total.reset();
   if (progress) progress(stage, seen, total);
+}
+
+std::optional<Sample> Reservoir::offer(Sample sample) {
+  const uint64_t slot = random_() % ++offered_;
+  if (std::ssize(samples_) < most_held_back) {
+    samples_.push_back(std::move(sample));
+    std::swap(samples_.back(), samples_[slot]);
+    return std::nullopt;
+  }
+  if (slot < samples_.size()) std::swap(samples_[slot], sample);
+  return sample;
 }
 
 bool is_all_zeros(const Sample& sample) {
@@ -64,21 +73,11 @@ SampleStream unbatched(const Graph& graph, SampleStream batches) {
 int64_t held_back_of(int64_t samples) { return std::min(most_held_back, (samples + 1) / 3); }
 
 std::vector<Sample> hold_back(const SampleStream& samples, const std::function<void(const Sample&)>& calibrate) {
-  // Reservoir sampling. The generator's own output is the same in every library; its distributions are not.
-  std::mt19937_64 random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the draw must repeat.
-  std::vector<Sample> held;
-  size_t seen = 0;
-  while (std::optional<Sample> sample = samples.next()) {
-    const size_t slot = random() % ++seen;
-    if (std::ssize(held) < most_held_back) {
-      held.push_back(*std::move(sample));
-      std::swap(held.back(), held[slot]);
-      continue;
-    }
-    if (slot < most_held_back) std::swap(held[slot], *sample);
-    calibrate(*sample);
-  }
-  for (const int64_t kept = held_back_of(static_cast<int64_t>(seen)); std::ssize(held) > kept; held.pop_back())
+  Reservoir reservoir;
+  while (std::optional<Sample> sample = samples.next())
+    if (const std::optional<Sample> spare = reservoir.offer(*std::move(sample))) calibrate(*spare);
+  std::vector<Sample> held = reservoir.samples();
+  for (const int64_t kept = held_back_of(reservoir.offered()); std::ssize(held) > kept; held.pop_back())
     calibrate(held.back());
   return held;
 }

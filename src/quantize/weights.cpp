@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "base/strided.hpp"
 #include "base/thread_pool.hpp"
@@ -113,6 +114,14 @@ void share_one_scale(std::span<Channel> channels, std::span<const float> bias, c
   for (Channel& channel : channels) channel.scale = scale;
 }
 
+/// What the errors of its inputs add to a channel's result, on average.
+float drift_of(const Channel& channel, std::span<const float> input_errors) {
+  double drift = 0;
+  for (size_t tap = 0; tap < channel.weights.size(); tap += input_errors.size())
+    drift = std::inner_product(input_errors.begin(), input_errors.end(), &channel.weights[tap], drift);
+  return static_cast<float>(drift);
+}
+
 /// Also corrects `bias`.
 void round_with_feedback(std::span<const Channel> channels, const FloatWeights& original, const LayerScales& scales,
                          const InputMoments& moments, std::span<float> bias, int threads) {
@@ -191,6 +200,10 @@ RoundedWeights round_weights(const FloatWeights& original, const LayerScales& sc
       for (int64_t index = 0; index < depth; ++index) channel.round(index, channel.weights[index]);
     });
   }
+  for (int64_t output = 0; output < outputs && !scales.input_errors.empty(); ++output)
+    rounded.bias[output] -=
+        drift_of(channels[output],
+                 std::span(scales.input_errors).subspan(output / (outputs / original.groups) * inputs, inputs));
   for (const Channel& channel : channels) rounded.scales.push_back(channel.scale);
   copy_elements(levels, Layout::dense(levels.shape()), rounded.levels, as_read);
   return rounded;

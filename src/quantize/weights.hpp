@@ -42,6 +42,8 @@ struct LayerScales {
   std::vector<float> outputs{};
   /// What each channel of the input has been divided by. Empty for none.
   std::vector<float> input_divisors{};
+  /// The mean of what rounding adds to each channel of the input. Empty for none.
+  std::vector<float> input_errors{};
 };
 
 /// `moments` are those of the input before it was divided, or null where there were no samples.
