@@ -103,7 +103,7 @@ void print_samples(const DataReport& report) {
     table.add({input.name, describe_input(input)});
   print_section("Samples", table);
   print_rest(report.inputs.size(), "inputs too");
-  if (report.float_confidence) print("  The float model has a {}", describe_classes(report));
+  if (report.float_confidence) print("  The float model has {}", describe_classes(report));
 }
 
 void print_float_layers(std::vector<FloatLayer> layers) {

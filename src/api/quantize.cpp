@@ -64,8 +64,8 @@ Model load_like(const Model& original, const Graph& graph) {
 }
 
 std::function<double(const Graph&)> graph_metric(const Model& model, std::function<double(const Model&)> metric) {
-  return [&model, metric = std::move(metric)](const Graph& graph) {
-    const bool is_float = &graph == &model.graph();
+  return [&model, metric = std::move(metric), calls = std::make_shared<int64_t>()](const Graph& graph) {
+    const bool is_float = ++*calls == 1;
     const double score = metric(is_float ? model : load_like(model, graph));
     require(std::isfinite(score), "the metric must give a finite number, but gave {} for {} model", score,
             is_float ? "the float" : "an INT8");

@@ -7,6 +7,7 @@
 #include "api/wording.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "quantize/probes.hpp"
 
 namespace qfuse {
 namespace {
@@ -57,21 +58,16 @@ std::string describe_input(const InputSummary& input) {
 
 std::string describe_classes(const DataReport& report) {
   if (!report.float_confidence) return "";
-  return formatted("mean top confidence {}{}, on {}", percent(*report.float_confidence),
-                   report.float_top1 ? ", top-1 " + percent(*report.float_top1) : "",
+  return formatted("a mean top confidence of {}{}, on {}", percent(*report.float_confidence),
+                   report.float_top1 ? " and a top-1 of " + percent(*report.float_top1) : "",
                    counted(report.classified_samples, report.float_top1 ? "labelled sample" : "sample"));
-}
-
-double share_of_limit(const OutputError& error) {
-  const double noise = std::pow(10, (error.snr_limit_db - error.snr_db) / 20);
-  const double shift = error.score_shift ? *error.score_shift / error.score_shift_limit : 0;
-  return std::isnan(noise + shift) ? 0 : std::max(noise, shift);
 }
 
 std::vector<OutputError> worst_outputs_first(const Report& report) {
   std::vector<OutputError> outputs = report.outputs;
-  std::ranges::stable_sort(outputs, {},
-                           [](const OutputError& error) { return std::pair(-share_of_limit(error), error.snr_db); });
+  std::ranges::stable_sort(outputs, {}, [](const OutputError& error) {
+    return std::pair(std::isfinite(error.snr_limit_db) ? -load_of(error) : 0, error.snr_db);
+  });
   return outputs;
 }
 

@@ -61,8 +61,6 @@ std::string describe_classes(const DataReport& report);
 
 /// The outputs, with those first that are nearest to their limits or farthest past them.
 std::vector<OutputError> worst_outputs_first(const Report& report);
-/// The error over the most that is accepted, as amplitudes. Zero where there is no limit.
-double share_of_limit(const OutputError& error);
 
 /// A report in each form that a file can take.
 struct ReportFiles {

@@ -24,17 +24,10 @@ std::vector<Point> points_of(const QuantizeReport& report) {
   for (size_t i = 0; i < report.layers.size(); ++i) {
     const std::optional<double> error = report.layers[i].error;
     const std::optional<double> ms = report.layer_times[i].float_ms;
-    if (error >= 0 && ms) points.push_back({i, *ms, std::clamp(std::log10(*error), least_power, most_power)});
+    if (error >= 0 && ms)
+      points.push_back({i, std::max(*ms, 1e-4), std::clamp(std::log10(*error), least_power, most_power)});
   }
   return points;
-}
-
-/// 1, 2 or 5 times a power of ten, such that at most five steps reach `most`.
-double round_step(double most) {
-  const double unit = std::pow(10, std::floor(std::log10(most / 5)));
-  for (const double factor : {1, 2, 5})
-    if (5 * factor * unit >= most) return factor * unit;
-  return 10 * unit;
 }
 
 }  // namespace
@@ -49,12 +42,11 @@ std::string error_share(double error) {
 Html layer_chart(const QuantizeReport& report, std::span<const size_t> numbered) {
   const std::vector<Point> points = points_of(report);
   if (points.empty()) return {};
-  const double longest = std::max(std::ranges::max(points, {}, &Point::ms).ms * 1.04, 1e-4);
-  const double step = round_step(longest);
-  const int steps = static_cast<int>(std::ceil(longest / step));
+  const int left = static_cast<int>(std::floor(std::log10(std::ranges::min(points, {}, &Point::ms).ms)));
+  const double right = std::max(std::log10(std::ranges::max(points, {}, &Point::ms).ms), left + 1.0) + 0.1;
   const int bottom = static_cast<int>(std::min(std::floor(std::ranges::min(points, {}, &Point::power).power), -2.0));
   const double top = std::max(std::ranges::max(points, {}, &Point::power).power, 0.0) + 0.35;
-  const auto x_of = [&](double ms) { return 100 * ms / (step * steps); };
+  const auto x_of = [&](double ms) { return 100 * (std::log10(ms) - left) / (right - left); };
   const auto y_of = [&](double power) { return 100 * (top - power) / (top - bottom); };
 
   Html marks;
@@ -62,10 +54,10 @@ Html layer_chart(const QuantizeReport& report, std::span<const size_t> numbered)
     marks += html(
         R"(<line class="{0}" x2="100%" y1="{1:.2f}%" y2="{1:.2f}%"/><text class="left" x="-8" y="{1:.2f}%">{2:g}%</text>)",
         power == 0 ? "limit" : "grid", y_of(power), std::pow(10, power + 2));
-  for (int i = 0; i <= steps; ++i)
+  for (int power = left; power <= right; ++power)
     marks += html(
         R"(<line class="grid" x1="{0:.2f}%" x2="{0:.2f}%" y2="100%"/><text class="below" x="{0:.2f}%" y="100%" dy="20">{1:g}</text>)",
-        x_of(i * step), i * step);
+        x_of(std::pow(10, power)), std::pow(10, power));
   marks += html(R"(<text class="below" x="50%" y="100%" dy="40">time in float, ms</text>)"
                 R"(<text class="left" x="100%" dx="-4" y="{:.2f}%" dy="-10">the whole limit</text>)",
                 y_of(0));

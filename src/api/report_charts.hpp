@@ -11,8 +11,8 @@ namespace qfuse {
 /// "0.42%", "130%": a layer's error, which spans many powers of ten.
 std::string error_share(double error);
 
-/// Each layer's error against its time. The layers in `numbered` are labelled with their place in it. Empty if no layer
-/// has both.
+/// Each layer's error against its time, both by powers of ten. The layers in `numbered` are labelled with their place
+/// in it. Empty if no layer has both.
 Html layer_chart(const QuantizeReport& report, std::span<const size_t> numbered);
 
 /// A bar filled to `share`, in the colour of the style `kind`.

@@ -1,6 +1,7 @@
 #include "api/report_page.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "api/report_charts.hpp"
 #include "api/report_style.hpp"
@@ -9,7 +10,7 @@
 namespace qfuse {
 namespace {
 
-constexpr size_t most_open_rows = 8;
+constexpr size_t most_open_rows = 6;
 constexpr size_t worst_layer_count = 5;
 
 /// A name from a model, which may be of any length.
@@ -94,18 +95,21 @@ Html errors(const QuantizeReport& report) {
                      *error.score_shift / error.score_shift_limit);
   }
   if (rows.empty()) return {};
+  const bool has_parts = std::ranges::any_of(
+      report.outputs, [](const OutputError& error) { return error.name.find(" < ") != std::string::npos; });
   const std::string_view limits = std::isinf(report.tolerance) ? "The tolerance is infinite, so there were no limits."
                                   : report.metric ? "Your metric decided, so the limits are only for comparison."
                                                   : "A full bar is an error at its limit.";
   return section("Error against float",
-                 formatted("On {}, which calibration never saw. {}", describe_checked_samples(report), limits),
+                 formatted("On {}, which calibration never saw. {}{}", describe_checked_samples(report), limits,
+                           has_parts ? " \"a < b\" is the part b of a." : ""),
                  rows_of(rows));
 }
 
 Html samples(const QuantizeReport& report) {
   std::vector<Html> rows;
   if (const std::string classes = describe_classes(report); !classes.empty())
-    rows.push_back(html("<div>The float model</div><div class=\"wide\">{}</div>", classes));
+    rows.push_back(html("<div>The float model</div><div class=\"wide\">has {}</div>", classes));
   for (const InputSummary& input : report.inputs) {
     const std::string expected = input.expected_mean && input.expected_deviation
                                      ? formatted("The first batch norm was trained on about mean {}, deviation {}",
@@ -150,20 +154,29 @@ Html layers(const QuantizeReport& report, std::span<const size_t> worst) {
   if (report.layers.empty()) return {};
   const Html chart = layer_chart(report, worst);
   if (chart.markup.empty()) return section("Layers", "The layers' own errors were not measured.", all_layers(report));
-  return section(
-      "Each layer's error against its time",
-      "The noise at the worst output when only that layer is rounded, as a share of what the default limits "
-      "accept. Shares roughly add up. Layers at the top left are the cheapest to keep in float.",
-      html("<small><span class=\"key\"></span>INT8 &emsp;<span class=\"key float\"></span>stayed float</small>{}{}",
-           chart, all_layers(report)));
+  return section("Each layer's error against its time",
+                 "The noise at the worst output when only that layer is rounded, as a share of what the default limits "
+                 "accept. Shares roughly add up. Layers at the top left are the cheapest to keep in float.",
+                 html("<small><span class=\"key\"></span>INT8 &emsp;<span class=\"key float\"></span>stayed float "
+                      "&emsp;Numbers mark the worst layers, listed below.</small>{}{}",
+                      chart, all_layers(report)));
 }
 
 Html float_layers(const Report& report) {
+  std::map<std::string_view, std::vector<const FloatLayer*>> by_reason;
+  for (const FloatLayer& layer : report.float_layers) by_reason[layer.reason].push_back(&layer);
   std::vector<Html> rows;
-  for (const FloatLayer& layer : report.float_layers)
-    rows.push_back(html("<div>{}<small>{} of the multiply-adds</small></div><div class=\"wide\">{}</div>",
-                        name_of(layer.node), percent(layer.share), layer.reason));
-  return section("What stayed float", "", rows.empty() ? html("No layer stayed float.") : rows_of(rows));
+  for (const auto& [reason, layers] : by_reason) {
+    double share = 0;
+    Html names;
+    for (const FloatLayer* layer : layers) {
+      share += layer->share;
+      names += html("<span class=\"name\">{} {}</span> ", name_of(layer->node), percent(layer->share));
+    }
+    rows.push_back(html("<div>{}<small>{}, with {} of the multiply-adds</small></div><div class=\"wide\">{}</div>",
+                        reason, counted(std::ssize(layers), "layer"), percent(share), names));
+  }
+  return section("What stayed float, and why", "", rows.empty() ? html("No layer stayed float.") : rows_of(rows));
 }
 
 Html ranges(const Report& report, std::span<const size_t> worst) {

@@ -34,6 +34,9 @@ summary { padding: 8px 0; cursor: pointer }
 .row:first-child { border: 0; padding-top: 0 }
 .row:last-child { padding-bottom: 0 }
 .row .wide { grid-column: span 2 }
+.name { display: inline-block; margin: 2px 2px 2px 0; padding: 0 7px; color: var(--soft); font-size: 13px;
+  border: 1px solid var(--line); border-radius: 4px }
+.name code { color: var(--ink) }
 .row small { display: block }
 @media (max-width: 620px) { .row { --columns: 2 } .row > :first-child { grid-column: 1 / -1 } }
 .bar { display: block; width: 100%; height: 8px; margin: 4px 0; border-radius: 4px }

@@ -32,6 +32,7 @@ def test_each_choice_gives_its_own_file(project):
         "--calibration percentile --percentile 90": {"calibration": "percentile", "percentile": 90},
         "--calibration none": {"calibration": "none"},
         "--granularity tensor": {"granularity": "tensor"},
+        "--portable": {"portable": True},
         "--keep-float-op Conv": {"keep_float_ops": "Conv"},
         "--keep-float scores": {"keep_float": "scores"},
         "--keep-float scores --mode full": {"keep_float": "scores", "mode": "full"},

@@ -108,7 +108,7 @@ def test_eval_uses_the_labels_and_quantize_the_images(cli, write, classifier, tm
     many = write([(i % 3, coloured(i % 3)) for i in range(20)])
     result = cli("quantize", classifier, "--calib", many, *RAW, "-o", tmp_path / "int8.onnx")
     assert result.returncode == 0, result.stderr
-    assert "top-1 100.0%, on 20 labelled samples" in result.stdout
+    assert "top-1 of 100.0%, on 20 labelled samples" in result.stdout
     lost = write([(i % 3, coloured(0)) for i in range(90)], "lost.rec")
     assert "33.3% of 90" in cli("quantize", classifier, "--calib", lost, *RAW, "-o", tmp_path / "none.onnx").stderr
     steps = qfuse.load(tmp_path / "int8.onnx").plan(np.zeros((2, 3, 6, 8), np.float32))

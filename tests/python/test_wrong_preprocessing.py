@@ -198,7 +198,7 @@ def test_labels_in_folders(project):
     call = write_classes(project, "sorted", "abcdefgh")
     report = project.json(f"{call} --pixel-range 1")
     assert (report["float_top1"], report["classified_samples"], report["warnings"]) == (1, 48, [])
-    assert "top-1 100.0%, on 48 labelled samples" in project.call(f"{call} --pixel-range 1").stdout
+    assert "top-1 of 100.0%, on 48 labelled samples" in project.call(f"{call} --pixel-range 1").stdout
 
     (project / "int8.onnx").unlink()
     assert "gets 12.5% of 48 labelled samples right" in project.error(f"{call} --pixel-range 255")
