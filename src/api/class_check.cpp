@@ -6,8 +6,10 @@
 #include "api/data.hpp"
 #include "api/wording.hpp"
 #include "formats/samples/labels.hpp"
+#include "ops/conv.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/normalization.hpp"
+#include "ops/pool.hpp"
 #include "quantize/layers.hpp"
 
 namespace qfuse {
@@ -156,10 +158,13 @@ std::optional<Doubt> ClassCheck::finish(DataReport& report, std::vector<std::str
 
   const std::optional<std::string> not_classes = labels_.latest ? number_labels(answers) : std::nullopt;
   const bool has_classes = labels_.latest && !not_classes;
-  // An embedding looks like logits too, but seldom comes straight from a layer, and its softmax is flat.
   const Node* last = last_node(model_.graph());
-  const bool is_classifier = gives_probabilities_ || (last && last->op.is<ops::LogSoftmax>());
-  if (!is_classifier && !labels_.are_given && !(last && multiplies(*last)) && is_unsure) return std::nullopt;
+  const bool is_classifier = gives_probabilities_ || labels_.are_given || (last && last->op.is<ops::LogSoftmax>());
+  // An embedding looks like logits too, but seldom comes straight from a layer, and its softmax is flat.
+  const bool is_from_layer =
+      last && multiplies(*last) && (!last->op.is<ops::Conv>() || last->output()->type.shape[1] == class_count_);
+  const bool is_pooled = last && last->op.is<ops::GlobalAveragePool, ops::AveragePool>();
+  if (!is_classifier && !is_from_layer && (is_unsure || !(is_pooled || has_classes))) return std::nullopt;
   report.float_confidence = confidence;
   report.classified_samples = std::ssize(answers);
   if (not_classes && !labels_.all.empty())
@@ -168,18 +173,18 @@ std::optional<Doubt> ClassCheck::finish(DataReport& report, std::vector<std::str
     if (std::optional<Doubt> doubt = judge_labels(answers, is_unsure || is_stuck, report, notes)) return doubt;
   if (report.float_top1 > 0.5) return std::nullopt;
 
-  const std::string proviso =
-      is_classifier || report.float_top1 ? "" : formatted("if '{}' holds class scores, ", model_.outputs()[0].name);
-  if (is_unsure)
-    return Doubt{
-        formatted("{}the float model's confidence is low: its top score averages {}. Either the preprocessing is "
-                  "not the model's, or the samples are unlike its training data",
-                  proviso, percent(confidence))};
-  if (is_stuck && class_count_ >= 10)
-    return Doubt{
-        formatted("{}the float model puts {:.0f} of {} samples into class {}. Either the preprocessing is not the "
-                  "model's, or the samples are too much alike",
-                  proviso, times, answers.size(), favourite)};
+  if (!is_unsure && (!is_stuck || class_count_ < 10)) return std::nullopt;
+  const std::string text =
+      is_unsure ? formatted(
+                      "the float model's confidence is low: its top score averages {}. Either the preprocessing is "
+                      "not the model's, or the samples are unlike its training data",
+                      percent(confidence))
+                : formatted(
+                      "the float model puts {:.0f} of {} samples into class {}. Either the preprocessing is not the "
+                      "model's, or the samples are too much alike",
+                      times, answers.size(), favourite);
+  if (is_classifier || report.float_top1) return Doubt{text};
+  notes.push_back(formatted("If '{}' holds class scores, {}.", model_.outputs()[0].name, text));
   return std::nullopt;
 }
 

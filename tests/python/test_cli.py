@@ -205,6 +205,13 @@ def test_eval_finds_where_two_models_part(project):
     assert "They part at second_relu" in project.call("eval model.onnx changed.onnx --data stack.npy").stdout
 
 
+def test_eval_of_outputs_of_any_rank(project):
+    g = Builder()
+    x = g.conv(g.input([1, 3, 16, 16]), 3, 4)
+    (project / "odd.onnx").write_bytes(g.model(g.ReduceMean(x, keepdims=0), g.NonZero(x), "x"))
+    assert "They agree on all" in project.call("eval odd.onnx odd.onnx --data stack.npy").stdout
+
+
 def test_eval_of_float_against_int8(project):
     project.call(f"{QUANTIZE} --keep-float first")
     (project / "trips").mkdir()

@@ -176,6 +176,16 @@ def test_confidence():
     assert "into class 9" in warning
 
 
+def test_logits_may_be_an_embedding():
+    g = Builder()
+    features = g.linear(g.input(["batch", 16]), 16, 64, name="features")
+    report = qfuse.quantize(g.model(features), g.array((48, 16))).report
+    assert (report.warnings, report.verdict.status) == ((), "passed")
+    assert report.notes[0].startswith("If 'features_out' holds class scores, the float model's confidence is low")
+    report = qfuse.quantize(g.model(g.Sigmoid(features)), g.array((48, 16))).report
+    assert (report.notes, report.float_confidence) == ((), None)
+
+
 @pytest.fixture
 def project(cli, tmp_path):
     project = Project(cli, tmp_path)
