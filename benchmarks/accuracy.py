@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import accuracy_guard_part
 import accuracy_models_part
 import accuracy_portable_part
 import accuracy_tables
@@ -15,7 +16,7 @@ from accuracy_store import Store
 from compare import positive
 from engines import stop_usage_reports
 
-PARTS = ("models", "portable")
+PARTS = ("models", "guard", "portable")
 
 
 def setting(text: str) -> tuple[str, object]:
@@ -55,6 +56,10 @@ def main() -> None:
             results = list(pool.map(partial(accuracy_models_part.measure, store=store, options=options), names))
             if not options.samples:
                 print(accuracy_tables.section(results), end="\n\n", flush=True)
+        if "guard" in options.parts:
+            fast = [name for name in names if name in accuracy_guard_part.CASES]
+            found = pool.map(partial(accuracy_guard_part.variants, store=store), fast)
+            print(accuracy_guard_part.section([each for case in found for each in case]), end="\n\n", flush=True)
     if "portable" in options.parts:
         print(accuracy_portable_part.section(names, store, options.jobs))
 

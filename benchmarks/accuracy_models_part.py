@@ -1,6 +1,7 @@
 """qfuse and its peers on each case of the accuracy benchmark."""
 
 import argparse
+import math
 import sys
 import tempfile
 import textwrap
@@ -26,7 +27,6 @@ class Measurement:
     scores: dict[str, Score] = field(default_factory=dict)
     """By engine."""
     failures: dict[str, str] = field(default_factory=dict)
-    settings: dict[str, str] = field(default_factory=dict)
     int8_share: float = 0
     float_layers: list[str] = field(default_factory=list)
     guard: list[str] = field(default_factory=list)
@@ -63,7 +63,7 @@ def measure_ours(trial: Trial, options: argparse.Namespace, result: Measurement)
     for output in int8.report.outputs:
         shift = "" if output.score_shift is None else f" shift {output.score_shift:.3f}"
         result.guard.append(f"{output.snr_db:.1f} dB{shift}")
-    tallies = trial.tallies(trial.runner(int8), options.samples)
+    tallies = trial.tallies(trial.runner(int8), trial.evaluation(options.samples))
     result.scores[OURS], result.samples = Score.of(trial.task, tallies), len(tallies)
     if options.samples:
         return
@@ -86,10 +86,11 @@ def measure(name: str, store: Store, options: argparse.Namespace) -> Measurement
         result.failures[OURS] = str(error)
     for peer in PEERS:
         theirs = peer.result(trial, run_if_missing=not options.cached_peers)
-        if theirs and theirs.tallies:
+        if theirs and theirs.tried.get(theirs.setting) == math.inf:
+            result.failures[peer.title] = "it rounds nothing, and gives float's results exactly"
+        elif theirs and theirs.tallies:
             tallies = theirs.tallies[: options.samples]
             result.scores[peer.title], result.samples = Score.of(trial.task, tallies), len(tallies)
-            result.settings[peer.title] = theirs.setting
         elif theirs:
             result.failures[peer.title] = str(next(iter(theirs.tried.values())))
     print(result, file=sys.stderr, flush=True)

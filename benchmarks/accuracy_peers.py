@@ -180,7 +180,7 @@ class Peer:
                 result.tried[setting] = " ".join(f"{type(error).__name__}: {error}".split())
         if working:
             result.setting = max(working, key=lambda setting: working[setting][0])
-            result.tallies = trial.tallies(working[result.setting][1])
+            result.tallies = trial.tallies(working[result.setting][1], trial.evaluation())
         return result
 
 

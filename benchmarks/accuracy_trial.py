@@ -1,6 +1,6 @@
 """One case of the accuracy benchmark, ready to score any engine against float."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -76,14 +76,16 @@ class Trial:
     def runner(self, model: qfuse.Model) -> Runner:
         return lambda inputs: list(model.run(self.feeds(inputs)).values())
 
-    def tallies(self, run: Runner, count: int | None = None) -> list[Tally]:
+    def tallies(self, run: Runner, samples: Iterable[Sample]) -> list[Tally]:
+        """`samples` are the first of `evaluation`."""
+
         def float_outputs(inputs: list[Array]) -> list[Array]:
             return self.reference(inputs)
 
         return [
             tally(self.task, self.store.value(f"{self.folder}/float/{i}", partial(float_outputs, x)), run(x), label)
-            for i, (x, label) in enumerate(self.evaluation(count))
+            for i, (x, label) in enumerate(samples)
         ]
 
     def score(self, run: Runner, count: int | None = None) -> Score:
-        return Score.of(self.task, self.tallies(run, count))
+        return Score.of(self.task, self.tallies(run, self.evaluation(count)))

@@ -10,15 +10,16 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from networks import Images
+from networks import Images, has_random_weights
 from worker import Worker
 
 
 def quantize_with_qfuse(model: Path, photos: Images, output: Path) -> None:
     import qfuse
 
-    # The tolerance only decides whether the file is written. The peers check nothing, and each file's error is printed.
-    qfuse.quantize(str(model), (photo[None] for photo in photos), tolerance=math.inf).save(str(output))
+    # Random weights, which all the MXNet checkpoints have, leave the guard no accuracy to keep.
+    tolerance = 1 if model.suffix == ".onnx" and not has_random_weights(model) else math.inf
+    qfuse.quantize(str(model), (photo[None] for photo in photos), tolerance=tolerance).save(str(output))
 
 
 def quantize_with_onnxruntime(layout: str, model: Path, photos: Images, output: Path) -> None:
