@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "api/data.hpp"
+#include "api/printable.hpp"
 #include "api/wording.hpp"
 #include "formats/samples/labels.hpp"
 #include "ops/conv.hpp"
@@ -184,7 +185,7 @@ std::optional<Doubt> ClassCheck::finish(DataReport& report, std::vector<std::str
                       "model's, or the samples are too much alike",
                       times, answers.size(), favourite);
   if (is_classifier || report.float_top1) return Doubt{text};
-  notes.push_back(formatted("If '{}' holds class scores, {}.", model_.outputs()[0].name, text));
+  notes.push_back(formatted("If '{}' holds class scores, {}.", printable(model_.outputs()[0].name), text));
   return std::nullopt;
 }
 

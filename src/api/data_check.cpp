@@ -2,6 +2,7 @@
 
 #include <cctype>
 
+#include "api/printable.hpp"
 #include "api/scale_check.hpp"
 #include "quantize/streams.hpp"
 
@@ -70,7 +71,7 @@ void DataCheck::raise(const std::optional<Doubt>& doubt) {
   require(only_warns_ || !doubt->is_plain,
           "the samples' preprocessing looks wrong: {}. If it is right, pass --trust-data (Python: trust_data=True)",
           doubt->text);
-  std::string& warning = report_.warnings.emplace_back(doubt->text + ".");
+  std::string& warning = report_.warnings.emplace_back(printable(doubt->text) + ".");
   warning[0] = static_cast<char>(std::toupper(warning[0]));
 }
 

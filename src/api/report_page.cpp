@@ -187,7 +187,7 @@ Html ranges(const Report& report, std::span<const size_t> worst) {
     Html range;
     if (layer.seen) range += html("seen {}", describe(*layer.seen));
     if (layer.seen && layer.kept)
-      range += html(", kept {}{}", describe(*layer.kept), range_bar(*layer.seen, *layer.kept));
+      range += html(", levels cover {}{}", describe(*layer.kept), range_bar(*layer.seen, *layer.kept));
     const std::string spread =
         layer.channel_spread ? formatted("; its largest channel is {}× the median one", rounded(*layer.channel_spread))
                              : "";
@@ -198,11 +198,10 @@ Html ranges(const Report& report, std::span<const size_t> worst) {
         layer.is_int8 ? "" : ", had it been rounded", range, name_of(layer.input), spread));
   }
   if (rows.empty()) return {};
-  return section(
-      "Ranges of the worst layers",
-      "What each one read in calibration, and the part of it that the 256 levels keep. Far outliers and uneven "
-      "channels leave few levels for the usual values.",
-      rows_of(rows));
+  return section("Ranges of the worst layers",
+                 "What each one read in calibration, and what the 256 levels cover. Far outliers and uneven "
+                 "channels leave few levels for the usual values.",
+                 rows_of(rows));
 }
 
 }  // namespace

@@ -150,7 +150,7 @@ def test_long_lists_are_short_in_the_terminal(project):
 
 
 def test_names_stay_text(project):
-    name = "</title></code></svg><script>alert('{}')</script><img src=x onerror=\"y\">&amp;\x1b??"
+    name = "</title></code></svg><script>alert('{}')</script><img src=x onerror=\"y\">&amp;\u202e\x1b??"
     g = Builder()
     x = g.Relu(g.conv(g.input(["batch", 3, 16, 16], name=f"in{name}"), 3, 8, name=f"a{name}"))
     x = g.conv(g.conv(x, 8, 8, name=f"b{name}"), 8, 8, name="long" * 5000)
@@ -161,11 +161,14 @@ def test_names_stay_text(project):
     assert text.replace("\n", "").isprintable()
     report = qfuse.quantize(project / "<b>.onnx", project.stack, keep_float="b*").report
     assert report.inputs[0].name == f"in{name}".replace("??", "\udcff\udcfe")
+    assert (
+        repr(qfuse.quantize(project / "<b>.onnx", 255 * (project.stack + 2) / 4).report).replace("\n", "").isprintable()
+    )
     report.save(project / "python.html")
     for page in (Page(project / "report.html"), Page(project / "python.html")):
         page.assert_stands_alone()
         assert "<b>.onnx" in page.text
-        assert all(start + name[:-3] + r"\x1b\xff\xfe" in page.pieces for start in ("in", "a", "b"))
+        assert all(start + name[:-4] + r"\xe2\x80\xae\x1b\xff\xfe" in page.pieces for start in ("in", "a", "b"))
 
 
 def test_the_metric_decides(project):
