@@ -1,5 +1,7 @@
 #include "quantize/cost.hpp"
 
+#include "graph/copying.hpp"
+
 namespace qfuse {
 namespace {
 
@@ -12,22 +14,19 @@ struct Prices {
   double element;
 };
 constexpr Prices int8_prices{1, 6, 8};
-constexpr Prices float_prices{3, 8, 28};
+constexpr Prices float_prices{5, 8, 28};
 
-}  // namespace
-
-Cost cost_of(const Multiplication& layer, const Sample& sample) {
+/// `node` is the layer's, or a copy of it with other sizes.
+Cost cost_of(const Multiplication& layer, const Node& node) {
   const auto number_for = [&](const Dim& formula) {
-    const Dim size = formula.substitute([&](const Symbol& symbol) {
-      return Dim(!sample.empty() ? sample[symbol.input].shape()[symbol.axis] : symbol.axis == 0 ? 1 : usual_size);
-    });
+    const Dim size = formula.substitute([](const Symbol& symbol) { return Dim(symbol.axis == 0 ? 1 : usual_size); });
     return size.is_constant() ? static_cast<double>(std::max<int64_t>(size.value(), 1)) : 1;
   };
   const auto guessed = [](Type type) {
     std::ranges::replace_if(type.shape, std::not_fn(&Dim::has_formula), usual_size);
     return type;
   };
-  const Node& node = *layer.node;
+
   double elements = 0;
   for (const Value* value : {node.input(0), node.input(1), node.output()})
     elements += number_for(product(guessed(value->type).shape));
@@ -36,6 +35,23 @@ Cost cost_of(const Multiplication& layer, const Sample& sample) {
     return multiply_adds * (layer.is_depthwise() ? prices.depthwise : prices.dense) + elements * prices.element;
   };
   return {multiply_adds, at(int8_prices), at(float_prices)};
+}
+
+}  // namespace
+
+Cost usual_cost_of(const Multiplication& layer) { return cost_of(layer, *layer.node); }
+
+std::vector<Cost> costs_of(const Graph& graph, std::span<const Multiplication> layers, const Sample& sample) {
+  std::vector<Fact> inputs;
+  for (const Tensor& input : sample) inputs.push_back({type_of(input)});
+  const Graph sized = with_inputs(graph, inputs);
+  std::vector<Cost> costs;
+  for (auto copy = sized.nodes().begin(); const Node& node : graph.nodes()) {
+    if (costs.size() < layers.size() && layers[costs.size()].node == &node)
+      costs.push_back(cost_of(layers[costs.size()], *copy));
+    ++copy;
+  }
+  return costs;
 }
 
 }  // namespace qfuse

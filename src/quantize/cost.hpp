@@ -13,7 +13,10 @@ struct Cost {
   double in_float = 0;
 };
 
-/// For the sizes of `sample`, or, if that is empty, for usual ones.
-Cost cost_of(const Multiplication& layer, const Sample& sample);
+/// For inputs of a usual size.
+Cost usual_cost_of(const Multiplication& layer);
+
+/// Of each of the graph's layers, for the sizes of a sample.
+std::vector<Cost> costs_of(const Graph& graph, std::span<const Multiplication> layers, const Sample& sample);
 
 }  // namespace qfuse

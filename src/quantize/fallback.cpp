@@ -24,9 +24,8 @@ double sum_of(const std::vector<double>& parts) { return std::reduce(parts.begin
 
 }  // namespace
 
-Fallback::Fallback(Selection& selection, std::vector<Sensitivity> sensitivities, const Sample& sample)
-    : layers_(selection.layers), sensitivities_(std::move(sensitivities)) {
-  for (const Multiplication& layer : layers_) costs_.push_back(cost_of(layer, sample));
+Fallback::Fallback(Selection& selection, std::vector<Sensitivity> sensitivities, std::vector<Cost> costs)
+    : layers_(selection.layers), sensitivities_(std::move(sensitivities)), costs_(std::move(costs)) {
   for (const Sensitivity& sensitivity : sensitivities_) {
     std::optional<double>& worst = errors_.emplace_back();
     for (const Deviation& deviation : sensitivity)

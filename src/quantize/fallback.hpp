@@ -11,7 +11,7 @@ namespace qfuse {
 class Fallback {
  public:
   /// It changes the selection's layers, and refers to them.
-  Fallback(Selection& selection, std::vector<Sensitivity> sensitivities, const Sample& sample);
+  Fallback(Selection& selection, std::vector<Sensitivity> sensitivities, std::vector<Cost> costs);
 
   /// Starts anew from what the guard measured for the selection as it is.
   void observe(std::span<const Deviation> deviations, double tolerance);

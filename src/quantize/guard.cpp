@@ -52,7 +52,7 @@ std::vector<Deviation> Guard::measure(const Graph& quantized) {
   const Program candidate(quantized,
                           {.threads = options_.threads, .exposed = values_of(find_probes(reference_, quantized))});
   std::vector<Deviation> deviations;
-  for (const Probe& probe : probes_) deviations.emplace_back(probe.kind);
+  for (const Probe& probe : probes_) deviations.emplace_back(probe);
 
   examples_.clear();
   counted_ = 0;

@@ -1,5 +1,6 @@
 #include "quantize/probes.hpp"
 
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -10,12 +11,20 @@
 namespace qfuse {
 namespace {
 
-constexpr double max_score_shift = 0.03;
-constexpr double min_logit_decibels = 10;
-/// Most of these lie where the scores say that there is nothing, and training left them loose.
-constexpr double min_box_decibels = 15;
-constexpr double min_plain_decibels = 20;
+struct Limits {
+  double score_shift;
+  double plain_decibels;
+};
 
+/// By task. docs/accuracy.md has the evidence.
+constexpr std::array limits{
+    Limits{0.03, 20},
+    Limits{0.016, 20},
+    // Most boxes lie where the scores say that there is nothing, and training left those loose.
+    Limits{0.02, 15},
+    Limits{0.03, 33},
+};
+constexpr double min_logit_decibels = 10;
 /// A class with this mean score is a detector's background, whose certainty would drown all other scores.
 constexpr double background_score = 0.9;
 
@@ -63,19 +72,36 @@ void add_probes(const Value* value, const Value* twin, const std::string& name, 
   }
 }
 
+/// Whether it has one or three channels on an axis where an input has as many.
+bool is_like_an_input_image(const Type& type, const Graph& graph) {
+  const auto is_alike = [&](const Value* input, size_t axis) {
+    return input->type.shape.size() == 4 && type.shape.size() == 4 && input->type.shape[axis] == type.shape[axis] &&
+           (type.shape[axis] == 1 || type.shape[axis] == 3);
+  };
+  return std::ranges::any_of(graph.inputs(),
+                             [&](const Value* input) { return is_alike(input, 1) || is_alike(input, 3); });
+}
+
+Probe::Task task_of(const std::vector<Probe>& probes, const Graph& graph) {
+  using enum Probe::Task;
+  const auto type_at = [&](const Probe& probe) -> const Type& { return graph.value(probe.value.value)->type; };
+  const auto is_plain = [](const Probe& probe) { return probe.kind == Probe::Kind::plain; };
+  const auto scores_places = [&](const Probe& probe) {
+    const size_t rank = type_at(probe).shape.size();
+    return !is_plain(probe) && (rank == 3 || (rank > 3 && !is_row_of_features(type_at(probe))));
+  };
+  if (std::ranges::any_of(probes, scores_places)) return std::ranges::any_of(probes, is_plain) ? detection : mask;
+  return probes.size() == 1 && is_plain(probes[0]) && is_like_an_input_image(type_at(probes[0]), graph) ? picture : any;
+}
+
 }  // namespace
 
 std::vector<Probe> find_probes(const Graph& graph, const Graph& copy) {
   std::vector<Probe> probes;
   for (size_t index = 0; const Graph::Output& output : graph.outputs())
     add_probes(output.value, copy.outputs()[index++].value, output.name, copy, probes);
-  const bool is_detector = std::ranges::any_of(probes, [&](const Probe& probe) {
-    const Type& type = copy.value(probe.value.value)->type;
-    return probe.kind != Probe::Kind::plain &&
-           (type.shape.size() == 3 || (type.shape.size() > 3 && !is_row_of_features(type)));
-  });
-  for (Probe& probe : probes)
-    if (is_detector && probe.kind == Probe::Kind::plain) probe.kind = Probe::Kind::boxes;
+  const Probe::Task task = task_of(probes, copy);
+  for (Probe& probe : probes) probe.task = task;
   return probes;
 }
 
@@ -84,9 +110,7 @@ void Deviation::add(const Tensor& reference, const Tensor& result) {
   const std::span<const float> actual = result.elements<float>();
   noise_.add(expected, actual);
   was_always_empty_ = was_always_empty_ && expected.empty() && actual.empty();
-  if (kind_ == Probe::Kind::plain || kind_ == Probe::Kind::boxes || expected.empty() ||
-      expected.size() != actual.size())
-    return;
+  if (kind_ == Probe::Kind::plain || expected.empty() || expected.size() != actual.size()) return;
   const int64_t classes = reference.rank() == 0 ? 1 : reference.shape().back();
   classes_.resize(std::max(classes, std::ssize(classes_)));
   std::vector<float> p(classes);
@@ -129,9 +153,8 @@ double Deviation::score_shift() const {
 
 OutputError Deviation::error(const std::string& name, double tolerance) const {
   const bool scores = has_scores();
-  const double limit = scores                        ? min_logit_decibels
-                       : kind_ == Probe::Kind::boxes ? min_box_decibels
-                                                     : min_plain_decibels;
+  const auto [max_score_shift, min_plain_decibels] = limits.at(static_cast<size_t>(task_));
+  const double limit = scores ? min_logit_decibels : min_plain_decibels;
   OutputError error{name, noise_.decibels(), limit - 20 * std::log10(tolerance)};
   if (!scores) return error;
   error.score_shift = score_shift();

@@ -11,19 +11,23 @@ namespace qfuse {
 
 /// A value that reaches an output unchanged, or the logits of one that holds scores.
 struct Probe {
-  enum class Kind : uint8_t {
-    plain,
-    /// Numbers for each place beside scores for each place, such as a detector's boxes.
-    boxes,
-    softmax,
-    sigmoid,
-    maybe_classes,
+  enum class Kind : uint8_t { plain, softmax, sigmoid, maybe_classes };
+  /// What kind of model it belongs to, which sets its limits.
+  enum class Task : uint8_t {
+    any,
+    /// It has scores for each place, and nothing else.
+    mask,
+    /// It has scores for each place, and other numbers beside them.
+    detection,
+    /// It makes an image of an image.
+    picture,
   };
 
   std::string name;
   Kind kind = Kind::plain;
   /// With the axis of its classes last.
   Exposed value{};
+  Task task = Task::any;
 };
 
 /// One for each output, or for each part of an output that is a concat. `copy` is `graph`, or was made from it; the
@@ -33,7 +37,7 @@ std::vector<Probe> find_probes(const Graph& graph, const Graph& copy);
 /// How far one probe is from float, over many samples.
 class Deviation {
  public:
-  explicit Deviation(Probe::Kind kind) : kind_(kind) {}
+  explicit Deviation(const Probe& probe) : kind_(probe.kind), task_(probe.task) {}
 
   void add(const Tensor& reference, const Tensor& result);
   const SignalToNoise& noise() const { return noise_; }
@@ -53,6 +57,7 @@ class Deviation {
   bool has_scores() const;
 
   Probe::Kind kind_;
+  Probe::Task task_;
   SignalToNoise noise_;
   std::vector<ClassSums> classes_;
   double top_scores_ = 0;

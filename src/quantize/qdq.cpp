@@ -109,10 +109,12 @@ void QdqWriter::round_layer(Graph& graph, const Multiplication& layer) {
   const Multiplication divided{&node, layer.kind, as_linear_map(node).value()};
   LayerScales scales{recipe_.granularity, recipe_.headroom, step_of(*node.input(0)->producer),
                      output_steps(node, divided.map), scales_.divisors_of(layer.data())};
+  if (spends_headroom_ && layer.weights().size() < Headroom::small_layer) scales.headroom.typical_level = INT8_MAX;
   auto& [known, rounded] = remembered_[layer.node];
   if (known.input == scales.input) scales.input_errors = known.input_errors;
   // Weights that suit some step of the result are as good as any where there is none.
-  if (!rounded.levels || known.input != scales.input || (!scales.outputs.empty() && known.outputs != scales.outputs)) {
+  if (!rounded.levels || known.input != scales.input || known.headroom != scales.headroom ||
+      (!scales.outputs.empty() && known.outputs != scales.outputs)) {
     rounded = round_weights(FloatWeights::of(divided), scales, calibration_.moments_of(layer), calibration_.threads());
     known = scales;
   }
@@ -133,10 +135,10 @@ Graph QdqWriter::write(const Selection& selection, std::span<const Rounding> rou
   for (const Multiplication& layer : selection.layers) {
     if (layer.is_int8_layer()) round_layer(graph, layer);
     if (!layer.is_int8() || layer.kind != Multiplication::Kind::recurrent) continue;
-    // Both directions share a gate's scale, since scales run along one axis. The state is multiplied in 16 bits.
+    // Both directions share a gate's scale, since scales run along one axis.
     for (const size_t index : {1, 2})
       round_plainly(twin_of(graph, layer.node), index,
-                    {.values = layer.node->input(index)->constant, .order = {1, 0, 2}, .summed_in_pairs = index == 1},
+                    {.values = layer.node->input(index)->constant, .order = {1, 0, 2}, .summed_in_pairs = false},
                     calibration_.moments_of(layer, index));
   }
   for (const Node* table : selection.tables)

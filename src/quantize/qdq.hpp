@@ -17,6 +17,9 @@ class QdqWriter {
   /// keep their ids.
   Graph write(const Selection& selection, std::span<const Rounding> roundings);
 
+  /// From now on, small layers use all the levels that other engines' sums allow. That halves their weights' errors,
+  /// and costs some time on CPUs without VNNI.
+  void spend_headroom() { spends_headroom_ = true; }
   /// Whether calibration prepared for it.
   bool can_write(const Rounding& rounding) const {
     return rounding.range == nullptr || scales_.range_of(rounding.range);
@@ -36,6 +39,7 @@ class QdqWriter {
   const ChannelScales& scales_;
   const Calibration& calibration_;
   const Recipe& recipe_;
+  bool spends_headroom_ = false;
   std::map<const Node*, Remembered> remembered_;
 };
 

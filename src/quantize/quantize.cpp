@@ -191,7 +191,7 @@ Graph apply_ranges(const Graph& graph, const std::set<std::string>& int8_nodes, 
   const Graph prepared = prepare(graph);
   // The other tool used all levels. So do we, but for the large layers on a CPU where that takes half as long again:
   // those keep the least headroom that avoids it.
-  const Headroom headroom{kernels::gemm_kernel(active_isa()).pairs_quads ? 1 << 14 : INT64_MAX, 30};
+  const Headroom headroom{kernels::gemm_kernel(active_isa()).pairs_quads ? Headroom::small_layer : INT64_MAX, 30};
   const Recipe recipe{
       .calibration = Calibrator::none, .ranges = carried_over(ranges, graph, prepared), .headroom = headroom};
   const Selection selection = select_by_name(prepared, int8_nodes);

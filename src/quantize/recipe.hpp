@@ -32,11 +32,16 @@ enum class Granularity : uint8_t { channel, tensor };
 
 /// Weights leave a few levels unused, so that CPUs without VNNI multiply them faster.
 struct Headroom {
+  /// With fewer weights than this, little of a layer's time goes to multiplying.
+  static constexpr int64_t small_layer = 1 << 14;
+
   /// A layer with fewer uses all levels.
   int64_t fewest_weights = 0;
   /// Above this root mean square, quads begin to find no partner in `pair_quads`. It leaves the weights 38 dB, more
   /// than activations get, and it binds only on channels without outliers, which lose the least to rounding.
   float typical_level = 24;
+
+  bool operator==(const Headroom&) const = default;
 };
 
 /// The user's choices about what is rounded, and how.

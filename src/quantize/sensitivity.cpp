@@ -67,7 +67,7 @@ class Trials {
       for (Run& run : runs_) programs_[current_].run(run.values, {});
     const StretchProgram first = compile(changed, find_probes(prepared_, changed), current_);
     Sensitivity deviations;
-    for (const Probe& probe : probes_) deviations.emplace_back(probe.kind);
+    for (const Probe& probe : probes_) deviations.emplace_back(probe);
     for (const Run& run : runs_)
       finish(run.values, first,
              [&](size_t probe, const Tensor& value) { deviations[probe].add(run.expected[probe], value); });
@@ -119,7 +119,7 @@ std::vector<Sensitivity> measure_layers(const Graph& prepared, const Selection& 
   const std::vector<Multiplication>& layers = selection.layers;
   const auto count = static_cast<double>(layers.size());
   double one_run = 0;
-  for (const Multiplication& layer : layers) one_run += cost_of(layer, samples[0]).in_float;
+  for (const Cost& cost : costs_of(prepared, layers, samples[0])) one_run += cost.in_float;
   const double affordable = std::max(budget / (count * one_run / 2), fewest_samples);
   samples = samples.first(static_cast<size_t>(std::min(affordable, static_cast<double>(samples.size()))));
 

@@ -1,6 +1,7 @@
 #include "quantize/settle.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "quantize/fallback.hpp"
 
@@ -8,6 +9,8 @@ namespace qfuse {
 namespace {
 
 constexpr double accepted_metric_loss = 0.01;
+/// 6 dB within the limits.
+constexpr double comfortable_load = 0.25;
 
 /// Says what speaks against the graph, if anything.
 std::optional<std::string> objection_to(Settled& settled, const QuantizeOptions& options) {
@@ -49,6 +52,12 @@ Settled settle(const Graph& prepared, Selection selection, QdqWriter writer, Gua
     return objection;
   };
   std::optional<std::string> objection = try_selection();
+  if (std::isfinite(options.tolerance) && std::ranges::any_of(settled.outputs, [](const OutputError& error) {
+        return load_of(error) > comfortable_load;
+      })) {
+    writer.spend_headroom();
+    objection = try_selection();
+  }
   const auto require_layers = [&](bool has_some) {
     if (objection && !has_some)
       fail(
@@ -63,12 +72,12 @@ Settled settle(const Graph& prepared, Selection selection, QdqWriter writer, Gua
 
   Fallback fallback(settled.selection,
                     measure_layers(prepared, settled.selection, settled.roundings, writer, guard.examples(), options),
-                    guard.examples()[0]);
+                    costs_of(prepared, settled.selection.layers, guard.examples()[0]));
   settled.layer_errors = fallback.errors();
   if (std::isinf(options.tolerance)) return settled;
 
   fallback.observe(deviations, options.tolerance);
-  for (bool has_changed = fallback.take_bargains(); has_changed || objection; has_changed = false) {
+  for (bool has_bargained = false; objection || (!std::exchange(has_bargained, true) && fallback.take_bargains());) {
     if (objection) options.metric ? fallback.halve_noise() : fallback.meet_limits();
     require_layers(has_int8());
     objection = try_selection();

@@ -12,7 +12,7 @@ std::vector<StepInfo> estimated_steps(std::span<const Multiplication> layers) {
   for (const Multiplication& layer : layers)
     steps.push_back({.dtype = layer.is_int8() ? "int8" : "f32",
                      .nodes = {layer.node->name},
-                     .macs = static_cast<int64_t>(cost_of(layer, {}).multiply_adds)});
+                     .macs = static_cast<int64_t>(usual_cost_of(layer).multiply_adds)});
   return steps;
 }
 
