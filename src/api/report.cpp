@@ -7,7 +7,7 @@
 #include "api/wording.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "quantize/probes.hpp"
+#include "quantize/deviation.hpp"
 
 namespace qfuse {
 namespace {

@@ -12,9 +12,11 @@ struct Prices {
   double depthwise;
   /// For each element that is read or written.
   double element;
+  /// These come from further away, and make the file larger too.
+  double weight;
 };
-constexpr Prices int8_prices{1, 6, 8};
-constexpr Prices float_prices{5, 8, 28};
+constexpr Prices int8_prices{1, 6, 8, 20};
+constexpr Prices float_prices{5, 8, 28, 80};
 
 /// `node` is the layer's, or a copy of it with other sizes.
 Cost cost_of(const Multiplication& layer, const Node& node) {
@@ -27,12 +29,11 @@ Cost cost_of(const Multiplication& layer, const Node& node) {
     return type;
   };
 
-  double elements = 0;
-  for (const Value* value : {node.input(0), node.input(1), node.output()})
-    elements += number_for(product(guessed(value->type).shape));
+  const auto size_of = [&](const Value* value) { return number_for(product(guessed(value->type).shape)); };
   const double multiply_adds = number_for(node.op.multiply_adds(node.operands(), guessed(node.output()->type)));
   const auto at = [&](const Prices& prices) {
-    return multiply_adds * (layer.is_depthwise() ? prices.depthwise : prices.dense) + elements * prices.element;
+    return multiply_adds * (layer.is_depthwise() ? prices.depthwise : prices.dense) +
+           (size_of(node.input(0)) + size_of(node.output())) * prices.element + size_of(node.input(1)) * prices.weight;
   };
   return {multiply_adds, at(int8_prices), at(float_prices)};
 }

@@ -45,8 +45,9 @@ void Fallback::observe(std::span<const Deviation> deviations, double tolerance) 
     const auto add_shares = [&](double weight, const auto& power_of) {
       std::vector<double> powers(layers_.size());
       for (size_t layer = 0; layer < layers_.size(); ++layer)
-        if (layers_[layer].is_int8()) powers[layer] = power_of(sensitivities_[layer][probe]);
-      const double total = sum_of(powers);
+        if (!sensitivities_[layer].empty()) powers[layer] = power_of(sensitivities_[layer][probe]);
+      double total = 0;
+      for (size_t layer = 0; layer < layers_.size(); ++layer) total += layers_[layer].is_int8() ? powers[layer] : 0;
       for (size_t layer = 0; total > 0 && layer < layers_.size(); ++layer)
         shares_[layer][probe] += weight * powers[layer] / total;
     };
@@ -56,11 +57,13 @@ void Fallback::observe(std::span<const Deviation> deviations, double tolerance) 
   }
 }
 
-std::optional<size_t> Fallback::best_buy(const Parts& weights, const Filter& allows) const {
+std::optional<size_t> Fallback::best_buy(const Parts& weights, const Parts& wanted, const Filter& allows) const {
   std::optional<size_t> best;
   double most = -1;
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
-    const double gain = std::inner_product(weights.begin(), weights.end(), shares_[layer].begin(), 0.0);
+    double gain = 0;
+    for (size_t probe = 0; probe < weights.size(); ++probe)
+      gain += weights[probe] * std::min(shares_[layer][probe], wanted[probe]);
     const double rate = gain / (costs_[layer].in_float - costs_[layer].in_int8);
     if (!layers_[layer].is_int8() || rate <= most || (allows && !allows(costs_[layer], gain))) continue;
     best = layer;
@@ -72,6 +75,23 @@ std::optional<size_t> Fallback::best_buy(const Parts& weights, const Filter& all
 void Fallback::give_back(size_t layer, const std::string& reason) {
   layers_[layer].why_float = reason;
   std::ranges::transform(left_, shares_[layer], left_.begin(), std::minus{});
+}
+
+bool Fallback::undo_excess() {
+  std::vector<size_t> returned;
+  for (size_t layer = 0; layer < layers_.size(); ++layer)
+    if (!layers_[layer].is_int8() && !sensitivities_[layer].empty()) returned.push_back(layer);
+  std::ranges::stable_sort(returned, {}, [&](size_t layer) { return costs_[layer].in_int8 - costs_[layer].in_float; });
+  bool found = false;
+  for (const size_t layer : returned) {
+    Parts left(left_.size());
+    std::ranges::transform(left_, shares_[layer], left.begin(), std::plus{});
+    if (!std::ranges::equal(left, loads_, [](double part, double load) { return part * load <= margin; })) continue;
+    left_ = std::move(left);
+    layers_[layer].why_float.clear();
+    found = true;
+  }
+  return found;
 }
 
 bool Fallback::take_bargains() {
@@ -88,7 +108,7 @@ bool Fallback::take_bargains() {
     std::ranges::transform(loads_, left_, weights.begin(), [](double load, double left) { return load * load * left; });
     const double total = std::inner_product(weights.begin(), weights.end(), left_.begin(), 0.0);
     const double error = std::min(std::pow(total, 0.25), 1.0);
-    const std::optional<size_t> layer = best_buy(weights, [&](const Cost& cost, double gain) {
+    const std::optional<size_t> layer = best_buy(weights, left_, [&](const Cost& cost, double gain) {
       const double removed = total > 0 ? 1 - std::sqrt(std::max(1 - gain / total, 0.0)) : 0;
       return in_float.multiply_adds + cost.multiply_adds <= most_float_share * all.multiply_adds &&
              removed >= smallest_gain &&
@@ -101,21 +121,20 @@ bool Fallback::take_bargains() {
 }
 
 void Fallback::reach(const Parts& goals, const std::string& reason) {
-  const auto weights = [&] {
-    Parts missed(goals.size());
-    for (size_t probe = 0; probe < goals.size(); ++probe)
-      missed[probe] = left_[probe] > goals[probe] ? 1 / left_[probe] : 0;
-    return missed;
-  };
+  Parts weights(goals.size());
+  std::ranges::transform(goals, weights.begin(), [](double goal) { return goal < 1 ? 1 : 0; });
   // Where predictions keep failing, the steps grow, so that the checks stay few.
-  const int64_t fewest = attempts_ < 3 ? 0 : int64_t{1} << std::min<int64_t>(attempts_ - 2, 20);
+  const int64_t fewest = attempts_ < 3 ? 1 : int64_t{1} << std::min<int64_t>(attempts_ - 2, 20);
   ++attempts_;
-  Parts last = weights();
-  for (int64_t given = 0; given < fewest || sum_of(weights()) > 0; ++given) {
-    if (sum_of(weights()) > 0) last = weights();
+  for (int64_t given = 0;; ++given) {
+    Parts missing(goals.size());
+    std::ranges::transform(left_, goals, missing.begin(),
+                           [](double left, double goal) { return std::max(left - goal, 0.0); });
     // The last layer goes only once the guard has seen it alone.
-    if (given > 0 && std::ranges::count_if(layers_, &Multiplication::is_int8) == 1) return;
-    const std::optional<size_t> layer = best_buy(last);
+    if ((given >= fewest && sum_of(missing) == 0) ||
+        (given > 0 && std::ranges::count_if(layers_, &Multiplication::is_int8) == 1))
+      return;
+    const std::optional<size_t> layer = best_buy(weights, sum_of(missing) > 0 ? missing : left_);
     if (!layer) return;
     give_back(*layer, reason);
   }

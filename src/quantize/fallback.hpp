@@ -17,6 +17,8 @@ class Fallback {
   void observe(std::span<const Deviation> deviations, double tolerance);
   /// Returns the layers that buy much for little time, up to a tenth of the multiply-adds. Says whether there were any.
   bool take_bargains();
+  /// Takes layers into INT8 again, the slowest first, while the limits should still hold. Says whether there were any.
+  bool undo_excess();
   /// Returns layers until the limits should hold.
   void meet_limits();
   /// Returns layers until the noise should be half of what it is.
@@ -31,8 +33,8 @@ class Fallback {
 
   using Filter = std::function<bool(const Cost& cost, double gain)>;
 
-  /// The INT8 layer that removes the most of the weighted errors for its time.
-  std::optional<size_t> best_buy(const Parts& weights, const Filter& allows = {}) const;
+  /// The INT8 layer that removes the most of the weighted errors for its time. No more than `wanted` of each counts.
+  std::optional<size_t> best_buy(const Parts& weights, const Parts& wanted, const Filter& allows = {}) const;
   void give_back(size_t layer, const std::string& reason);
   /// Returns layers until no more than this should be left of each probe's error.
   void reach(const Parts& goals, const std::string& reason);

@@ -7,8 +7,6 @@
 namespace qfuse {
 namespace {
 
-constexpr size_t most_examples = 16;
-
 std::vector<Exposed> values_of(const std::vector<Probe>& probes) {
   std::vector<Exposed> values(probes.size());
   std::ranges::transform(probes, values.begin(), &Probe::value);
@@ -64,7 +62,7 @@ std::vector<Deviation> Guard::measure(const Graph& quantized) {
       candidate.run(*sample, {.observe = [&](int64_t index, const Tensor& value) {
         deviations[index].add((*expected)[index], value);
       }});
-      if (examples_.size() < most_examples) examples_.push_back(*sample);
+      if (std::ssize(examples_) < most_held_back) examples_.push_back(*sample);
       ++counted_;
     });
   seen_ = tally.seen;

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "quantize/deviation.hpp"
 #include "quantize/kept_samples.hpp"
-#include "quantize/probes.hpp"
 #include "quantize/rounding.hpp"
 
 namespace qfuse {

@@ -16,12 +16,6 @@ bool picks_elements(const Node* node) {
   return node && (node->op.is_view() || node->op.is<ops::Split>() || passes::is_max_pool(*node));
 }
 
-/// A comparison or a cast to indices would turn a small error into a large one.
-bool makes_decisions(const Node& node) {
-  return !node.op.is<ops::ShapeOf, ops::Size>() &&
-         !std::ranges::all_of(node.outputs, [](const Value* output) { return output->type.dtype == DType::f32; });
-}
-
 /// Only a value that the model has can have a range. Those that preparing adds have no name.
 bool is_models_own(const Value* value) { return !value->name.empty(); }
 
@@ -151,6 +145,11 @@ class Placement {
 };
 
 }  // namespace
+
+bool makes_decisions(const Node& node) {
+  return !node.op.revealed().is<ops::ShapeOf, ops::Size>() &&
+         !std::ranges::all_of(node.outputs, [](const Value* output) { return output->type.dtype == DType::f32; });
+}
 
 std::vector<Rounding> place_roundings(const Graph& graph, const Selection& selection, const Recipe& recipe) {
   return Placement(graph, selection, recipe).roundings();

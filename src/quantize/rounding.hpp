@@ -17,6 +17,9 @@ struct Rounding {
   std::vector<const Node*> readers{};
 };
 
+/// Whether it compares, or makes indices, which turns a small error into a large one.
+bool makes_decisions(const Node& node);
+
 /// Rounds only what an INT8 node reads, and the shortcut that a residual add carries past such nodes. So nothing is
 /// rounded between a layer and its activation, or on the way to an output. Where the recipe fixes no range, only
 /// multiplications read rounded values.

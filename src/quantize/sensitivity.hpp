@@ -1,7 +1,7 @@
 #pragma once
 
 #include "quantize/cost.hpp"
-#include "quantize/probes.hpp"
+#include "quantize/deviation.hpp"
 #include "quantize/qdq.hpp"
 
 namespace qfuse {

@@ -1,7 +1,6 @@
 #include "quantize/settle.hpp"
 
 #include <cmath>
-#include <utility>
 
 #include "quantize/fallback.hpp"
 
@@ -77,12 +76,20 @@ Settled settle(const Graph& prepared, Selection selection, QdqWriter writer, Gua
   if (std::isinf(options.tolerance)) return settled;
 
   fallback.observe(deviations, options.tolerance);
-  for (bool has_bargained = false; objection || (!std::exchange(has_bargained, true) && fallback.take_bargains());) {
-    if (objection) options.metric ? fallback.halve_noise() : fallback.meet_limits();
-    require_layers(has_int8());
+  const auto try_again = [&] {
     objection = try_selection();
     fallback.observe(deviations, options.tolerance);
-  }
+  };
+  const auto satisfy = [&] {
+    for (; objection; try_again()) {
+      options.metric ? fallback.halve_noise() : fallback.meet_limits();
+      require_layers(has_int8());
+    }
+  };
+  satisfy();
+  const bool has_undone = !options.metric && fallback.undo_excess();
+  if (fallback.take_bargains() || has_undone) try_again();
+  satisfy();
   return settled;
 }
 

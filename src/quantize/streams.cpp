@@ -1,9 +1,30 @@
 #include "quantize/streams.hpp"
 
 #include "base/arithmetic.hpp"
+#include "graph/copying.hpp"
 #include "graph/time_axis.hpp"
 
 namespace qfuse {
+namespace {
+
+/// A dynamic first axis need not be a batch, and then the model may refuse a size of one.
+bool takes_one_entry(const Graph& graph, const Sample& batch) {
+  if (batch.size() != graph.inputs().size()) return false;
+  std::vector<Fact> entries;
+  for (const Tensor& input : batch) {
+    if (input.rank() != graph.inputs()[entries.size()]->type.rank() || input.shape()[0] != batch[0].shape()[0])
+      return false;
+    entries.emplace_back(type_of(input)).type.shape[0] = 1;
+  }
+  try {
+    infer_outputs(graph, entries);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
 
 void Tally::count(const Sample& sample, const std::function<void()>& work) {
   try {
@@ -48,26 +69,26 @@ SampleStream unbatched(const Graph& graph, SampleStream batches) {
            input->type.shape[0] == graph.inputs()[0]->type.shape[0];
   };
   if (graph.inputs().empty() || !std::ranges::all_of(graph.inputs(), has_batch)) return batches;
-  return {[next = std::move(batches.next), batch = Sample(), rows = Range(),
-           rank = graph.inputs()[0]->type.rank()]() mutable -> std::optional<Sample> {
-            if (rows.size() == 0) {
-              std::optional<Sample> fresh = next();
-              if (!fresh) return std::nullopt;
-              batch = *std::move(fresh);
-              rows = {0, batch[0].rank() > 1 ? batch[0].shape()[0] : 0};
-              const auto fits = [&](const Tensor& input) { return input.rank() > 1 && input.shape()[0] == rows.end; };
-              // A sample that doesn't fit the model goes on as it is, to be refused with its own shape.
-              if (rows.end <= 1 || !std::ranges::all_of(batch, fits) || batch[0].rank() != rank) {
-                rows = {};
-                return batch;
-              }
-            }
-            Sample sample;
-            for (const Tensor& input : batch) sample.push_back(input.rows(rows.begin, rows.begin + 1).clone());
-            ++rows.begin;
-            return sample;
-          },
-          batches.count};
+  return {
+      [next = std::move(batches.next), batch = Sample(), rows = Range(), &graph]() mutable -> std::optional<Sample> {
+        if (rows.size() == 0) {
+          std::optional<Sample> fresh = next();
+          if (!fresh) return std::nullopt;
+          batch = *std::move(fresh);
+          rows = {0, batch[0].rank() > 1 ? batch[0].shape()[0] : 0};
+
+          // A sample that doesn't fit the model goes on as it is, to be refused with its own shape.
+          if (rows.end <= 1 || !takes_one_entry(graph, batch)) {
+            rows = {};
+            return batch;
+          }
+        }
+        Sample sample;
+        for (const Tensor& input : batch) sample.push_back(input.rows(rows.begin, rows.begin + 1).clone());
+        ++rows.begin;
+        return sample;
+      },
+      batches.count};
 }
 
 int64_t held_back_of(int64_t samples) { return std::min(most_held_back, (samples + 1) / 3); }

@@ -44,7 +44,7 @@ bool is_all_zeros(const Sample& sample);
 SampleStream stream_of(std::vector<Sample> samples);
 
 /// Gives the samples of a batch one by one, where every input has the same dynamic first axis. Then the outcome and the
-/// memory needed don't depend on how the caller batched them.
+/// memory needed don't depend on how the caller batched them. It refers to the graph.
 SampleStream unbatched(const Graph& graph, SampleStream batches);
 
 /// A third of the samples, up to `most_held_back`.

@@ -95,7 +95,7 @@ def test_each_kind_of_output_gets_its_limits(head):
 
 def test_an_unquantizable_model_is_refused_unless_the_tolerance_allows_it():
     model, stack = unquantizable()
-    (error,) = qfuse.quantize(model, stack, tolerance=math.inf).report.outputs
+    (error,) = qfuse.quantize(model, stack, tolerance=6).report.outputs
     needed = 10 ** ((20 - error.snr_db) / 20)
     assert needed > 2
 
@@ -184,3 +184,52 @@ def test_the_guard_needs_numbers_to_compare(head):
     g, model = headed(head)
     with pytest.raises(qfuse.Error, match="cannot be checked"):
         qfuse.quantize(model, samples_of(g))
+
+
+def detector(choose):
+    """The builder and the model whose output is choose(g, boxes, scores), for 64 places and 4 classes."""
+    g = Builder()
+    features = g.Relu(g.conv(g.input([1, 8, 8, 8]), 8, 16, 3))
+    boxes = g.Transpose(g.Reshape(g.conv(features, 16, 4), [1, 4, 64]), perm=[0, 2, 1], name="boxes")
+    scores = g.Reshape(g.Sigmoid(g.Mul(g.conv(features, 16, 4), 3.0)), [1, 4, 64], name="scores")
+    return g, g.model(*choose(g, boxes, scores))
+
+
+def suppressed(g, boxes, scores):
+    picks = g.NonMaxSuppression(boxes, scores, [20], [0.5], [0.6])
+    return g.Gather(boxes, g.Gather(picks, 2, axis=1), axis=1), g.GatherND(scores, picks)
+
+
+def best_places(g, boxes, scores):
+    best, places = g.TopK(g.Reshape(scores, [256]), [30], outputs=2)
+    return (g.Concat(g.Gather(g.Squeeze(boxes, [0]), g.Mod(places, 64)), g.Unsqueeze(best, [1]), axis=1),)
+
+
+@pytest.mark.parametrize("choose", [lambda g, *both: both, suppressed, best_places], ids=["all", "nms", "top"])
+def test_a_detector_is_checked_before_it_chooses_its_boxes(choose):
+    g, model = detector(choose)
+    samples = samples_of(g)
+
+    report = qfuse.quantize(model, samples).report
+
+    limits = {e.name.split(" < ")[-1]: (e.snr_limit_db, e.score_shift and e.score_shift_limit) for e in report.outputs}
+    assert set(limits.values()) == {(15, None), (10, 0.02)}
+    assert report.int8_share == 1
+    whole = qfuse.quantize(detector(lambda g, *both: both)[1], samples).report
+    assert {round(e.snr_db, 2) for e in report.outputs} == {round(e.snr_db, 2) for e in whole.outputs}
+
+
+@pytest.mark.parametrize(
+    ("head", "limits"),
+    [
+        (lambda g, x: g.Sigmoid(g.conv(x, 16, 1)), (10, 0.017)),
+        (lambda g, x: g.DepthToSpace(g.conv(x, 16, 12), blocksize=2), (34, None)),
+        (lambda g, x: g.conv(x, 16, 2), (20, None)),
+    ],
+    ids=["mask", "picture", "neither"],
+)
+def test_masks_and_pictures_have_tighter_limits(head, limits):
+    g = Builder()
+    model = g.model(head(g, g.Relu(g.conv(g.input([1, 3, 8, 8]), 3, 16, 3))))
+    (error,) = qfuse.quantize(model, samples_of(g)).report.outputs
+    assert (error.snr_limit_db, error.score_shift and error.score_shift_limit) == limits

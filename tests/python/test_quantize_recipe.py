@@ -75,8 +75,7 @@ def test_eval_compares_values_whose_channels_were_scaled(cli, tmp_path):
 
     result = json.loads(cli("eval", "float.onnx", "int8.onnx", "--data", "stack.npy", "--json", cwd=tmp_path).stdout)
 
-    (layer,) = result["comparison"]["layers"]
-    assert layer["node"] == "inner"
+    (layer,) = (layer for layer in result["comparison"]["layers"] if layer["node"] == "inner")
     assert 30 < layer["snr_db"] < 60
 
 

@@ -1,0 +1,113 @@
+#include "quantize/deviation.hpp"
+
+#include <array>
+#include <cmath>
+#include <numeric>
+
+namespace qfuse {
+namespace {
+
+struct Limits {
+  double score_shift;
+  double plain_decibels;
+};
+
+/// By task. docs/accuracy.md has the evidence.
+constexpr std::array limits{
+    Limits{0.03, 20},
+    Limits{0.017, 20},
+    // Most boxes lie where the scores say that there is nothing, and training left those loose.
+    Limits{0.02, 15},
+    Limits{0.03, 34},
+};
+constexpr double min_logit_decibels = 10;
+/// A class with this mean score is a detector's background, whose certainty would drown all other scores.
+constexpr double background_score = 0.9;
+
+/// Returns whether they are all numbers.
+bool find_scores(std::span<const float> logits, bool sigmoid, std::span<float> scores) {
+  const float top = std::ranges::max(logits);
+  std::ranges::transform(logits, scores.begin(),
+                         [&](float logit) { return sigmoid ? 1 / (1 + std::exp(-logit)) : std::exp(logit - top); });
+  const double sum = std::reduce(scores.begin(), scores.end(), 0.0);
+  if (!sigmoid)
+    for (float& score : scores) score /= static_cast<float>(sum);
+  return !std::isnan(sum);
+}
+
+}  // namespace
+
+void Deviation::add(const Tensor& reference, const Tensor& result) {
+  const std::span<const float> expected = reference.elements<float>();
+  const std::span<const float> actual = result.elements<float>();
+  noise_.add(expected, actual);
+  was_always_empty_ = was_always_empty_ && expected.empty() && actual.empty();
+  if (kind_ == Probe::Kind::plain || expected.empty() || expected.size() != actual.size()) return;
+  const int64_t classes = reference.rank() == 0 ? 1 : reference.shape().back();
+  classes_.resize(std::max(classes, std::ssize(classes_)));
+  std::vector<float> p(classes);
+  std::vector<float> q(classes);
+  for (int64_t start = 0; start < reference.size(); start += classes) {
+    if (!find_scores(expected.subspan(start, classes), kind_ == Probe::Kind::sigmoid, p)) continue;
+    // A NaN would compare as being within any limit.
+    if (!find_scores(actual.subspan(start, classes), kind_ == Probe::Kind::sigmoid, q)) std::ranges::fill(q, 0);
+    for (int64_t i = 0; i < classes; ++i) {
+      const double larger = std::max(p[i], q[i]);
+      classes_[i].shift += larger * std::abs(p[i] - q[i]);
+      classes_[i].weight += larger;
+      classes_[i].score += p[i];
+    }
+    const auto top = std::ranges::max_element(p);
+    top_scores_ += *top;
+    agreeing_rows_ += top - p.begin() == std::ranges::max_element(q) - q.begin() ? 1 : 0;
+    ++rows_;
+  }
+}
+
+/// A row of features holds class logits if the float model clearly prefers one of them. An embedding's softmax is
+/// flat, and would hardly move whatever happened to it.
+bool Deviation::has_scores() const {
+  if (rows_ == 0) return false;
+  return kind_ != Probe::Kind::maybe_classes ||
+         top_scores_ / static_cast<double>(rows_) >= std::min(0.6, 50.0 / static_cast<double>(classes_.size()));
+}
+
+double Deviation::score_shift() const {
+  ClassSums all;
+  ClassSums foreground;
+  for (const auto& [shift, weight, score] : classes_)
+    for (ClassSums* sums : {&all, &foreground})
+      if (sums == &all || score < background_score * static_cast<double>(rows_))
+        *sums = {sums->shift + shift, sums->weight + weight};
+  const auto ratio = [](const ClassSums& sums) { return sums.weight > 0 ? sums.shift / sums.weight : 0; };
+  return std::max(ratio(all), ratio(foreground));
+}
+
+OutputError Deviation::error(const std::string& name, double tolerance) const {
+  const bool scores = has_scores();
+  const auto [max_score_shift, min_plain_decibels] = limits.at(static_cast<size_t>(task_));
+  const double limit = scores ? min_logit_decibels : min_plain_decibels;
+  OutputError error{name, noise_.decibels(), limit - 20 * std::log10(tolerance)};
+  if (!scores) return error;
+  error.score_shift = score_shift();
+  error.score_shift_limit = max_score_shift * tolerance;
+  if (kind_ != Probe::Kind::sigmoid)
+    error.top1_agreement = static_cast<double>(agreeing_rows_) / static_cast<double>(rows_);
+  return error;
+}
+
+double load_of(const OutputError& error) {
+  const double shift = error.score_shift ? *error.score_shift / error.score_shift_limit : 0;
+  return std::max(std::pow(10, (error.snr_limit_db - error.snr_db) / 10), shift * shift);
+}
+
+std::optional<std::string> excess_of(const OutputError& error) {
+  if (error.snr_db < error.snr_limit_db)
+    return formatted("'{}' is {:.1f} dB from float, and needs {:.1f}", error.name, error.snr_db, error.snr_limit_db);
+  if (error.score_shift > error.score_shift_limit)
+    return formatted("the scores of '{}' shift by {:.3g}, and may by {:.3g}", error.name, *error.score_shift,
+                     error.score_shift_limit);
+  return std::nullopt;
+}
+
+}  // namespace qfuse
