@@ -17,10 +17,12 @@ constexpr std::array limits{
     Limits{0.03, 20},
     Limits{0.017, 20},
     // Most boxes lie where the scores say that there is nothing, and training left those loose.
-    Limits{0.02, 15},
+    Limits{0.05, 15},
     Limits{0.03, 34},
 };
 constexpr double min_logit_decibels = 10;
+/// Thousands of empty places have scores up to this, and would drown the few that hold an object.
+constexpr double idle_score = 0.15;
 /// A class with this mean score is a detector's background, whose certainty would drown all other scores.
 constexpr double background_score = 0.9;
 
@@ -45,6 +47,7 @@ void Deviation::add(const Tensor& reference, const Tensor& result) {
   if (kind_ == Probe::Kind::plain || expected.empty() || expected.size() != actual.size()) return;
   const int64_t classes = reference.rank() == 0 ? 1 : reference.shape().back();
   classes_.resize(std::max(classes, std::ssize(classes_)));
+  const double idle = task_ == Probe::Task::detection ? idle_score : 0;
   std::vector<float> p(classes);
   std::vector<float> q(classes);
   for (int64_t start = 0; start < reference.size(); start += classes) {
@@ -52,9 +55,9 @@ void Deviation::add(const Tensor& reference, const Tensor& result) {
     // A NaN would compare as being within any limit.
     if (!find_scores(actual.subspan(start, classes), kind_ == Probe::Kind::sigmoid, q)) std::ranges::fill(q, 0);
     for (int64_t i = 0; i < classes; ++i) {
-      const double larger = std::max(p[i], q[i]);
-      classes_[i].shift += larger * std::abs(p[i] - q[i]);
-      classes_[i].weight += larger;
+      const double weight = std::max(std::max(p[i], q[i]) - idle, 0.0);
+      classes_[i].shift += weight * std::abs(p[i] - q[i]);
+      classes_[i].weight += weight;
       classes_[i].score += p[i];
     }
     const auto top = std::ranges::max_element(p);
@@ -79,7 +82,9 @@ double Deviation::score_shift() const {
     for (ClassSums* sums : {&all, &foreground})
       if (sums == &all || score < background_score * static_cast<double>(rows_))
         *sums = {sums->shift + shift, sums->weight + weight};
-  const auto ratio = [](const ClassSums& sums) { return sums.weight > 0 ? sums.shift / sums.weight : 0; };
+  // One or two detections prove little.
+  const double doubt = task_ == Probe::Task::detection ? 1 : 0;
+  const auto ratio = [&](const ClassSums& sums) { return sums.weight > 0 ? sums.shift / (sums.weight + doubt) : 0; };
   return std::max(ratio(all), ratio(foreground));
 }
 

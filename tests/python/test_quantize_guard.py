@@ -213,7 +213,7 @@ def test_a_detector_is_checked_before_it_chooses_its_boxes(choose):
     report = qfuse.quantize(model, samples).report
 
     limits = {e.name.split(" < ")[-1]: (e.snr_limit_db, e.score_shift and e.score_shift_limit) for e in report.outputs}
-    assert set(limits.values()) == {(15, None), (10, 0.02)}
+    assert set(limits.values()) == {(15, None), (10, 0.05)}
     assert report.int8_share == 1
     whole = qfuse.quantize(detector(lambda g, *both: both)[1], samples).report
     assert {round(e.snr_db, 2) for e in report.outputs} == {round(e.snr_db, 2) for e in whole.outputs}
@@ -233,3 +233,15 @@ def test_masks_and_pictures_have_tighter_limits(head, limits):
     model = g.model(head(g, g.Relu(g.conv(g.input([1, 3, 8, 8]), 3, 16, 3))))
     (error,) = qfuse.quantize(model, samples_of(g)).report.outputs
     assert (error.snr_limit_db, error.score_shift and error.score_shift_limit) == limits
+
+
+def test_idle_places_do_not_hide_the_shift_of_a_detectors_few_objects():
+    g = Builder()
+    x = g.input([1, 2, 40, 40])
+    model = g.model(g.Sigmoid(g.Conv(x, np.float32([[[[1]], [[0]]]]), np.float32([-2.5]))), g.conv(x, 2, 4))
+    calibration, validate = g.array([2, 32, 1, 2, 40, 40]) / 4
+    validate[..., 0, 0] = 5
+
+    (scores, _) = qfuse.quantize(model, calibration, validate=validate, tolerance=math.inf).report.outputs
+
+    assert scores.score_shift > 0.25

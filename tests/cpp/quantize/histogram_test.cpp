@@ -79,9 +79,9 @@ TEST(Histogram, TellsItsChannelsApart) {
   Histogram histogram(3);
   histogram.add(std::vector<float>{8, 0, -1, 4, 0, 0});
   EXPECT_EQ(histogram.magnitudes(), (std::vector<float>{8, 0, 1}));
-  EXPECT_EQ(histogram.active_count(0), 2);
-  EXPECT_EQ(histogram.active_count(1), 0);
-  EXPECT_EQ(histogram.active_count(2), 1);
+  EXPECT_EQ(histogram.summary_of(0).active_count, 2);
+  EXPECT_EQ(histogram.summary_of(1).active_count, 0);
+  EXPECT_EQ(histogram.summary_of(2).active_count, 1);
   EXPECT_NEAR(histogram.least_error_range(std::vector<float>{1, 1, 0.125F}).min, -8, 0.1);
 }
 
