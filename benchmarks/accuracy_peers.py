@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import chdir, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
@@ -69,7 +69,7 @@ def prepared(source: Path, path: Path) -> Path:
         model.graph.input.remove(value)
     onnx.save(model, path)
     for skip_symbolic_shape in (False, True):
-        with suppress(Exception):
+        with suppress(Exception), chdir(path.parent):  # A failure leaves files in the working folder.
             quantization.quant_pre_process(path, better := path.with_stem("better"), False, False, skip_symbolic_shape)
             return better
     return path

@@ -7,6 +7,8 @@ import pytest
 from PIL import Image
 
 import qfuse
+from accuracy_store import Store
+from accuracy_trial import Trial
 from onnx_builder import assert_matches, run_onnxruntime
 from pretrained import MODELS
 
@@ -58,3 +60,12 @@ def test_int8_is_within_one_point_of_float(name, pretrained, imagenet, cli, tmp_
     print(f"top-1: INT8 {is_right.mean():.2%}, float at most {float_top1_at_most:.2%}")
     assert is_right.mean() > 0.65
     assert float_top1_at_most - is_right.mean() <= 0.01
+
+
+def test_a_detector_that_other_quantizers_spoil_keeps_its_boxes(shared_data, tmp_path):
+    trial = Trial("yolox_nano", Store(tmp_path, data=shared_data, threads=2))
+    int8 = qfuse.quantize(trial.model, trial.calibration[:48])
+    figures = trial.score(trial.runner(int8), 200).figures
+    assert figures["boxes"] > 150
+    assert figures["kept"] >= 98
+    assert int8.report.int8_share >= 0.9
