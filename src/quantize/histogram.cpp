@@ -28,8 +28,8 @@ void Histogram::Peak::add(float magnitude) {
 
 /// On a tail that falls as a power, the largest of n samples is n to some exponent times their mean.
 double Histogram::Peak::beyond(double rarity, int64_t samples) const {
-  if (largest == 0) return 0;
-  const auto count = static_cast<double>(std::max<int64_t>(samples, 2));
+  if (largest == 0 || samples < 2) return largest;
+  const auto count = static_cast<double>(samples);
   const double exponent = std::log(largest * count / sum) / std::log(count);
   return std::min<double>(largest * std::exp(exponent * rarity), std::numeric_limits<float>::max());
 }

@@ -45,8 +45,13 @@ TEST(Histogram, HasZeroInItsRange) {
 
 TEST(Histogram, ClipsARareOutlierButNotACommonOne) {
   const std::vector<float> bulk = ramp(0, 1, 1 << 22);
-  EXPECT_LT(range_of({bulk, {10}}).second, 3);
+  EXPECT_LT(range_of({bulk, bulk, bulk, bulk, {10}}).second, 3);
   EXPECT_GT(range_of({bulk, ramp(10, 10)}).second, 9);
+}
+
+TEST(Histogram, LeavesRoomAboveUnevenPeaksButNotAboveABound) {
+  EXPECT_GT(range_of({ramp(0, 1, 50), ramp(0, 2, 50), ramp(0, 6, 50)}).second, 6.5);
+  EXPECT_EQ(range_of({ramp(0, 1, 50), {6}, {6}}).second, 6);
 }
 
 TEST(Histogram, IgnoresTheOrderOfTheSamples) {
