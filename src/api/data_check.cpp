@@ -4,6 +4,7 @@
 
 #include "api/printable.hpp"
 #include "api/scale_check.hpp"
+#include "base/float16.hpp"
 #include "quantize/streams.hpp"
 
 namespace qfuse {
@@ -30,8 +31,9 @@ DataCheck::DataCheck(const Model& model, SampleStream& stream, StreamLabels labe
 void DataCheck::add(const Sample& sample) {
   if (sample.size() != inputs_.size()) return;
   for (size_t i = 0; i < sample.size(); ++i) {
-    with_type(sample[i].dtype(), [&]<class T>(T) {
-      for (const T element : sample[i].elements<T>()) inputs_[i].add(static_cast<double>(element));
+    const Tensor numbers = widened(sample[i]);
+    with_type(numbers.dtype(), [&]<class T>(T) {
+      for (const T element : numbers.elements<T>()) inputs_[i].add(static_cast<double>(element));
     });
     if (samples_ == 0 && model_.inputs()[i].type.dtype == DType::f32) first_layers_.try_emplace(i, model_, i);
   }

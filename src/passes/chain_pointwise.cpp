@@ -140,7 +140,7 @@ void chain_pointwise(Rewriter& rewriter) {
       {fusion::pointwise_chain, node(stands_alone, floats()).where(has_no_bias).where(has_one_input), chain},
       {fusion::pointwise_chain, node(stands_alone, floats(), y).where(has_no_bias), chain},
       {fusion::pointwise_chain, node(stands_alone, y, floats()).where(commutes), chain},
-      {fusion::pointwise_chain, node(scales_channels, op<Average>().as(inner)), finish_average},
+      {fusion::pointwise_chain, node(scales_channels, op<Average>().where(writes_float).as(inner)), finish_average},
       {fusion::int8_pool, node(is_quantize, op<Average>().as(inner)), finish_average},
       {fusion::fold_dequantize, node(is_dequantize, node(computes_on_bytes).as(inner)), fold_round_trip},
   };

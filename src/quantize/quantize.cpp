@@ -90,9 +90,13 @@ SpentSamples calibrate(Calibration& calibration, const Graph& graph, SampleStrea
   samples = unbatched(graph, std::move(samples));
   if (options.calibration == Calibrator::none && !options.validate) return {0, std::move(samples)};
   Tally tally{"calibrating", samples.count, options.progress};
+  std::optional<Sample> zeros;
   const auto add = [&](const Sample& sample) {
     tally.count(sample, [&] {
-      if (!is_all_zeros(sample)) calibration.add(sample);
+      if (is_all_zeros(sample))
+        zeros = sample;
+      else
+        calibration.add(sample);
     });
   };
   SampleStream for_check;
@@ -103,8 +107,9 @@ SpentSamples calibrate(Calibration& calibration, const Graph& graph, SampleStrea
     if (samples.count) tally.total = *samples.count - held_back_of(*samples.count);
     for_check = stream_of(hold_back(samples, add));
   }
+  if (zeros && calibration.sample_count() == 0) calibration.add(*zeros);
   require(tally.seen == 0 || calibration.sample_count() > 0,
-          "every calibration sample is empty or all zeros, or brings NaN or an infinity to an INT8 layer");
+          "every calibration sample is empty, or brings NaN or an infinity to an INT8 layer");
   return {tally.seen, std::move(for_check)};
 }
 

@@ -122,6 +122,13 @@ float drift_of(const Channel& channel, std::span<const float> input_errors) {
   return static_cast<float>(drift);
 }
 
+/// Other engines round the bias of a layer whose result is rounded, so they agree best on one that is whole already.
+/// Where the input is dead, the unit may be too coarse for that.
+float in_whole_units(float bias, float unit, float output_step) {
+  const float whole = std::rint(bias / unit) * unit;
+  return std::abs(whole - bias) < 2 * output_step ? whole : bias;
+}
+
 /// Also corrects `bias`.
 void round_with_feedback(std::span<const Channel> channels, const FloatWeights& original, const LayerScales& scales,
                          const InputMoments& moments, std::span<float> bias, int threads) {
@@ -204,6 +211,9 @@ RoundedWeights round_weights(const FloatWeights& original, const LayerScales& sc
     rounded.bias[output] -=
         drift_of(channels[output],
                  std::span(scales.input_errors).subspan(output / (outputs / original.groups) * inputs, inputs));
+  for (int64_t output = 0; output < outputs && scales.input && !scales.outputs.empty(); ++output)
+    rounded.bias[output] =
+        in_whole_units(rounded.bias[output], *scales.input * channels[output].scale, scales.outputs[output]);
   for (const Channel& channel : channels) rounded.scales.push_back(channel.scale);
   copy_elements(levels, Layout::dense(levels.shape()), rounded.levels, as_read);
   return rounded;

@@ -125,3 +125,9 @@ def test_behind_an_input(layout, size):
     y = g.quantize(g.GlobalMaxPool(g.int8_conv(x, 3, 16, kernel=3)))
     steps = check(g.model(y), g.feeds(), compare=assert_same)
     assert kernels(steps) == ["pointwise", "direct", "pool"]
+
+
+def test_the_rounding_of_an_average_survives_a_scale_behind_it():
+    g = QdqBuilder()
+    average = g.rounded(g.AveragePool(g.rounded(g.input([1, 16, 8, 8])), kernel_shape=[2, 2]))
+    check(g.model(g.rounded(g.Mul(average, np.float32([4, 2] * 8).reshape(16, 1, 1)))), g.feeds(), compare=assert_same)

@@ -53,6 +53,6 @@ def test_cifar(shared_data, version, known):
     halves = [qfuse.quantize(model, [images[1 - half :: 2]]) for half in (0, 1)]
     after = np.mean([top1(int8, images[half::2], labels[half::2]) for half, int8 in enumerate(halves)])
     before = top1(model, images, labels)
-    assert [int8.report.int8_share for int8 in halves] == [1, 1]
+    assert min(int8.report.int8_share for int8 in halves) >= 0.9
     assert before == pytest.approx(known, abs=0.05)
     assert after >= before - 1

@@ -181,7 +181,7 @@ def test_few_samples_work_with_a_note(model, stack):
         (lambda stack: [], "no calibration samples"),
         (lambda stack: stack[:1], "at least two"),
         (lambda stack: stack * np.float32("nan"), "every calibration sample is .* or brings NaN"),
-        (lambda stack: stack * 0 + 0, "empty or all zeros"),
+        (lambda stack: stack * 0 + 0, "cannot be checked"),
         (lambda stack: [stack[:, :3]], r"calibrating a sample: the input 'x' must have the shape"),
     ],
 )

@@ -101,6 +101,12 @@ auto triangle(std::string_view comparison) {
   });
 }
 
+Value* gather(Builder& b) {
+  Value* slices = b.emit("GatherND", {b.input(), coordinates(b)});
+  require(slices->type.has_rank, "the first size of its indices must be fixed");
+  return slices;
+}
+
 }  // namespace
 
 Translations indexing_translations() {
@@ -110,8 +116,7 @@ Translations indexing_translations() {
       {"slice_like _npx_slice_like", single(slice_like)},
       {"take _npi_take", single(take)},
       {"pick batch_take choose_element_0index _npx_pick", single(pick)},
-      {"gather_nd _npi_gather_nd _npx_gather_nd",
-       single([](Builder& b) { return b.emit("GatherND", {b.input(), coordinates(b)}); })},
+      {"gather_nd _npi_gather_nd _npx_gather_nd", single(gather)},
       {"scatter_nd", single(scatter)},
       {"one_hot _npx_one_hot", single(one_hot)},
       {"_npi_tril", triangle("LessOrEqual")},
