@@ -10,6 +10,7 @@
 #include "api/statistics.hpp"
 #include "api/timing.hpp"
 #include "base/cpu.hpp"
+#include "base/float16.hpp"
 #include "kernels/peak.hpp"
 
 namespace qfuse {
@@ -17,6 +18,7 @@ namespace {
 
 /// Noise for what may be pixels or features. Other integers are ones, which suit both masks and indices.
 Tensor made_up_input(DType dtype, const Shape& shape) {
+  if (is_16_bit_float(dtype)) return narrowed(made_up_input(DType::f32, shape), dtype);
   Tensor tensor(dtype, shape);
   std::minstd_rand random;
   std::uniform_real_distribution<float> unit;

@@ -6,6 +6,7 @@
 
 #include "api/data.hpp"
 #include "api/value_pairs.hpp"
+#include "base/float16.hpp"
 #include "quantize/channel_scales.hpp"
 #include "quantize/layers.hpp"
 
@@ -123,8 +124,8 @@ void Comparer::add_outputs(Tensors first, Tensors second, int64_t samples) {
     const Tensor& partner = second[partners_[i]];
     require(first[i].size() == partner.size(), "the output '{}' is {} in one model and {} in the other",
             difference.name, first[i], partner);
-    const std::vector<float> reference = first[i].to_vector<float>();
-    const std::vector<float> result = partner.to_vector<float>();
+    const std::vector<float> reference = widened(first[i]).to_vector<float>();
+    const std::vector<float> result = widened(partner).to_vector<float>();
     output_noise_[i].add(reference, result);
     for (size_t at = 0; at < result.size(); ++at)
       difference.max_difference = std::max<double>(difference.max_difference, std::abs(result[at] - reference[at]));

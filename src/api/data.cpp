@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/float16.hpp"
 #include "formats/samples/labels.hpp"
 
 namespace qfuse {
@@ -42,7 +43,7 @@ std::vector<Tensor> run_batch(const Model& model, const SampleReader& reader, co
 }
 
 ClassScores::ClassScores(const Tensor& output, std::string_view name, int64_t samples)
-    : scores_(output.to_vector<float>()), class_count_(output.size() / samples), dtype_(output.dtype()) {
+    : scores_(widened(output).to_vector<float>()), class_count_(output.size() / samples), dtype_(output.dtype()) {
   require(fits(output, samples), "the output '{}' is {}, not a score for each class", name, output);
 }
 

@@ -6,6 +6,7 @@
 #include "api/boundary.hpp"
 #include "api/data.hpp"
 #include "base/files.hpp"
+#include "base/float16.hpp"
 #include "formats/samples/labels.hpp"
 
 namespace qfuse {
@@ -25,7 +26,7 @@ class OutputCollector {
   OutputCollector(const Port& port, bool keeps) : summary_{port.name, port.type.dtype}, keeps_(keeps) {}
 
   void add(const Tensor& tensor, int64_t samples) {
-    for (const double value : tensor.to_vector<double>()) {
+    for (const double value : widened(tensor).to_vector<double>()) {
       summary_.min = std::min(summary_.min, value);
       summary_.max = std::max(summary_.max, value);
       sum_ += value;

@@ -226,6 +226,15 @@ def test_float16_model_quantizes(tmp_path):
     assert_matches(int8.run(feeds), run_onnxruntime(tmp_path / "int8.onnx", feeds), at_least=35)
 
 
+@pytest.mark.parametrize(
+    "call", ["run m.onnx x.npy", "bench m.onnx --shape x=2,8,7,9", "eval m.onnx m.onnx --data x.npy"]
+)
+def test_each_command_takes_a_float16_model(cli, tmp_path, call):
+    (tmp_path / "m.onnx").write_bytes(small_network(np.float16))
+    np.save(tmp_path / "x.npy", Builder().array([2, 8, 7, 9], np.float16))
+    assert cli(*call.split(), "--json", cwd=tmp_path).returncode == 0
+
+
 def test_cast_to_float16_still_rounds():
     g = Builder()
     half = g.Cast(g.input([100]), to=TensorProto.FLOAT16)
