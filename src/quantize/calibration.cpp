@@ -48,17 +48,16 @@ void Calibration::start() {
         &statistics_.try_emplace(value, std::move(histogram)).first->second;
   };
   for (const Multiplication& layer : layers_) {
-    const auto add_moments = [&](size_t weights, const Value* value, int64_t axis, InputMoments moments) {
-      watch(value, axis)
-          .moments.push_back(&moments_.try_emplace({layer.node, weights}, std::move(moments)).first->second);
+    const auto add_moments = [&](size_t weights, const Value* value, int64_t axis, const auto& shape) {
+      watch(value, axis).moments.push_back(&moments_.try_emplace({layer.node, weights}, shape).first->second);
     };
     if (layer.is_int8_layer()) {
-      add_moments(1, layer.data(), layer.map.channel_axis, InputMoments(layer));
+      add_moments(1, layer.data(), layer.map.channel_axis, layer);
       measure(layer.data(), layer.map.channel_axis);
     } else if (layer.is_int8() && layer.kind == Multiplication::Kind::recurrent && layer.weights().shape()[0] == 1) {
       // With one direction, the recurrent weights multiply the layer's own output.
-      add_moments(1, layer.data(), -1, InputMoments(layer.weights().shape().back()));
-      add_moments(2, layer.node->output(), -1, InputMoments(layer.node->input(2)->constant.shape().back()));
+      add_moments(1, layer.data(), -1, layer.weights().shape().back());
+      add_moments(2, layer.node->output(), -1, layer.node->input(2)->constant.shape().back());
     }
   }
   for (const Rounding& rounding : roundings_)

@@ -1,7 +1,7 @@
 #include "quantize/channel_noise.hpp"
 
 #include <cmath>
-#include <numbers>
+
 #include <numeric>
 
 #include "base/arithmetic.hpp"
@@ -61,6 +61,7 @@ void ChannelNoise::add_reader(const Multiplication& layer) {
 std::vector<double> ChannelNoise::least_widths() const {
   const auto widths_at = [&](double zero) {
     std::vector<double> widths;
+    widths.reserve(channels_.size());
     for (const auto& [range, variance, count, share] : channels_)
       widths.push_back(std::max(range.min < 0 ? -range.min / zero : 0, range.max > 0 ? range.max / (1 - zero) : 0));
     return widths;
@@ -125,7 +126,8 @@ std::vector<double> ChannelNoise::best_widths() const {
 
   double lowest = noise_of(best) / least_gain;
   std::vector<double> widths(least.size());
-  for (double level = 1; level > smallest_ratio / 4; level /= std::numbers::sqrt2) {
+  for (int half_octaves = 0; half_octaves < 2 * std::log2(4 / smallest_ratio); ++half_octaves) {
+    const double level = std::exp2(-half_octaves / 2.0);
     for (size_t c = 0; c < widths.size(); ++c) widths[c] = std::clamp(level * unit * for_weights[c], least[c], widest);
     if (const double noise = noise_of(widths); noise < lowest) {
       lowest = noise;

@@ -53,6 +53,7 @@ std::vector<Ranged> find_ranged(const ChannelLinks& links, std::span<const Multi
         ranged.has_other_readers = true;
   }
   std::vector<Ranged> all;
+  all.reserve(by_id.size());
   for (auto& [id, ranged] : by_id) all.push_back(std::move(ranged));
   return all;
 }

@@ -20,6 +20,8 @@ double bounded(double error) { return error < ruinous ? error : ruinous; }
 
 double noise_of(const Deviation& deviation) { return bounded(std::pow(10, -deviation.noise().decibels() / 10)); }
 
+double squared_shift_of(const Deviation& deviation) { return std::pow(deviation.score_shift(), 2); }
+
 double sum_of(const std::vector<double>& parts) { return std::reduce(parts.begin(), parts.end()); }
 
 }  // namespace
@@ -33,27 +35,30 @@ Fallback::Fallback(Selection& selection, std::vector<Sensitivity> sensitivities,
   }
 }
 
+std::vector<double> Fallback::shares_of(size_t probe, double (*power_of)(const Deviation&)) const {
+  std::vector<double> shares(layers_.size());
+  double total = 0;
+  for (size_t layer = 0; layer < layers_.size(); ++layer) {
+    if (!sensitivities_[layer].empty()) shares[layer] = power_of(sensitivities_[layer][probe]);
+    if (layers_[layer].is_int8()) total += shares[layer];
+  }
+  for (double& share : shares) share = total > 0 ? share / total : 0;
+  return shares;
+}
+
 void Fallback::observe(std::span<const Deviation> deviations, double tolerance) {
   loads_.clear();
   left_.assign(deviations.size(), 1);
-  shares_.assign(layers_.size(), Parts(deviations.size()));
+  shares_.assign(layers_.size(), {});
   for (size_t probe = 0; probe < deviations.size(); ++probe) {
     const OutputError error = deviations[probe].error({}, tolerance);
-
     loads_.push_back(bounded(load_of(error)));
     // Scores show what matters, but in few places. Their logits show every error.
-    const auto add_shares = [&](double weight, const auto& power_of) {
-      std::vector<double> powers(layers_.size());
-      for (size_t layer = 0; layer < layers_.size(); ++layer)
-        if (!sensitivities_[layer].empty()) powers[layer] = power_of(sensitivities_[layer][probe]);
-      double total = 0;
-      for (size_t layer = 0; layer < layers_.size(); ++layer) total += layers_[layer].is_int8() ? powers[layer] : 0;
-      for (size_t layer = 0; total > 0 && layer < layers_.size(); ++layer)
-        shares_[layer][probe] += weight * powers[layer] / total;
-    };
-    add_shares(error.score_shift ? 0.5 : 1, noise_of);
-    if (error.score_shift)
-      add_shares(0.5, [](const Deviation& deviation) { return std::pow(deviation.score_shift(), 2); });
+    const std::vector<double> of_noise = shares_of(probe, noise_of);
+    const std::vector<double> of_shift = shares_of(probe, squared_shift_of);
+    const bool has_shift = error.score_shift && sum_of(of_shift) > 0;
+    for (size_t layer = 0; layer < layers_.size(); ++layer)
+      shares_[layer].push_back(has_shift ? std::midpoint(of_noise[layer], of_shift[layer]) : of_noise[layer]);
   }
 }
 

@@ -33,6 +33,8 @@ class Fallback {
 
   using Filter = std::function<bool(const Cost& cost, double gain)>;
 
+  /// Each layer's part of what the INT8 layers together do to a probe.
+  std::vector<double> shares_of(size_t probe, double (*power_of)(const Deviation&)) const;
   /// The INT8 layer that removes the most of the weighted errors for its time. No more than `wanted` of each counts.
   std::optional<size_t> best_buy(const Parts& weights, const Parts& wanted, const Filter& allows = {}) const;
   void give_back(size_t layer, const std::string& reason);

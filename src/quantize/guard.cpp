@@ -49,8 +49,7 @@ std::vector<Deviation> Guard::measure(const Graph& quantized) {
   if (!program_) program_.emplace(reference_, CompileOptions{.threads = options_.threads, .exposed = exposed_});
   const Program candidate(quantized,
                           {.threads = options_.threads, .exposed = values_of(find_probes(reference_, quantized))});
-  std::vector<Deviation> deviations;
-  for (const Probe& probe : probes_) deviations.emplace_back(probe);
+  std::vector<Deviation> deviations(probes_.begin(), probes_.end());
 
   examples_.clear();
   counted_ = 0;

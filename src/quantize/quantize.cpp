@@ -9,7 +9,6 @@
 #include "ops/elementwise.hpp"
 #include "ops/movement.hpp"
 #include "ops/shape.hpp"
-
 #include "quantize/portable.hpp"
 #include "quantize/prepare.hpp"
 #include "quantize/settle.hpp"

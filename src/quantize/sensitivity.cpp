@@ -66,8 +66,7 @@ class Trials {
     for (const size_t stretch = stretch_of(layer.output()->id); current_ < stretch; ++current_)
       for (Run& run : runs_) programs_[current_].run(run.values, {});
     const StretchProgram first = compile(changed, find_probes(prepared_, changed), current_);
-    Sensitivity deviations;
-    for (const Probe& probe : probes_) deviations.emplace_back(probe);
+    Sensitivity deviations(probes_.begin(), probes_.end());
     for (const Run& run : runs_)
       finish(run.values, first,
              [&](size_t probe, const Tensor& value) { deviations[probe].add(run.expected[probe], value); });

@@ -71,6 +71,7 @@ StretchProgram::StretchProgram(const Graph& graph, const Stretch& stretch, std::
 
 void StretchProgram::run(Values& values, const RunHooks& hooks) const {
   std::vector<Tensor> inputs;
+  inputs.reserve(stretch_.inputs.size());
   Values still_read;
   for (const int64_t id : stretch_.inputs) inputs.push_back(still_read[id] = values.at(id));
   values = std::move(still_read);
