@@ -32,6 +32,11 @@ void store_weights(Graph& graph, Node& node, size_t index, int64_t axis, const R
   store_dequantized(graph, node, index, rounded.levels, steps, axis, name);
 }
 
+bool is_input_moved(const Value* value) {
+  while (value->producer && value->producer->op.is_view()) value = value->producer->input(0);
+  return value->producer == nullptr;
+}
+
 /// That of a Q or a DQ, if it is fixed.
 std::optional<float> step_of(const Node& node) {
   const Tensor& scale = node.input(1)->constant;
@@ -73,13 +78,27 @@ QdqWriter::QdqWriter(const Graph& prepared, std::span<const Multiplication> laye
           std::ranges::count(rounding.readers, layer.node) > 0) {
         readers.push_back(layer.node);
         inputs.push_back({{divided_.id_of(rounding.value), layer.map.channel_axis},
-                          quantization_for(scales.range_of(rounding.range).value())});
+                          quantization_for(scales.range_of(rounding.range).value()),
+                          offset_for(rounding)});
       }
   for (size_t index = 0; std::vector<float>& errors :
                          mean_rounding_errors(float_graph(), inputs, calibration.examples(), calibration.threads())) {
     remembered_[readers[index]].scales = {.input = inputs[index].quantization.scale, .input_errors = std::move(errors)};
     ++index;
   }
+}
+
+/// Pixels from -1 to 1 all lie halfway between two levels. Half a step makes them exact, and the bias takes it back.
+float QdqWriter::offset_for(const Rounding& rounding) const {
+  if (recipe_.calibration != Calibrator::mse || recipe_.ranges.contains(rounding.range->name) ||
+      !is_input_moved(rounding.range))
+    return 0;
+  const RealRange range = scales_.range_of(rounding.range).value();
+  const Quantization quantization = quantization_for(range);
+  const bool is_symmetric = range.max > 0 && std::abs(range.min + range.max) < quantization.scale / 100;
+  return is_symmetric && range.max == calibration_.histogram_of(rounding.range)->whole_range().max
+             ? quantization.dequantize(0) - range.min
+             : 0;
 }
 
 void QdqWriter::round_activation(Graph& graph, const Rounding& rounding) const {
@@ -90,6 +109,10 @@ void QdqWriter::round_activation(Graph& graph, const Rounding& rounding) const {
     const Quantization quantization = quantization_for(scales_.range_of(rounding.range).value());
     stored = {value, graph.add_constant(Tensor::scalar(quantization.scale)),
               graph.add_constant(Tensor::scalar(static_cast<uint8_t>(quantization.zero_point)))};
+    if (const float offset = offset_for(rounding); offset != 0)
+      stored[0] =
+          add_named(graph, Add{}, {value, graph.add_constant(Tensor::scalar(offset))}, value->name + "_aligned", before)
+              .output();
     stored[0] = add_named(graph, QuantizeLinear{}, stored, value->name + "_quantized", before).output();
   } else {
     stored = add_named(graph, DynamicQuantizeLinear{}, {value}, value->name + "_quantized", before).outputs;

@@ -32,6 +32,8 @@ class QdqWriter {
     RoundedWeights weights{};
   };
 
+  /// What is added to a value before it is rounded.
+  float offset_for(const Rounding& rounding) const;
   void round_activation(Graph& graph, const Rounding& rounding) const;
   void round_layer(Graph& graph, const Multiplication& layer);
 

@@ -12,7 +12,7 @@ struct ChannelSums {
   std::vector<double> squares;
   double samples = 0;
 
-  void add(const Tensor& value, Quantization quantization) {
+  void add(const Tensor& value, Quantization quantization, float offset) {
     if (value.size() == 0) return;
     const int64_t channels = value.shape().back();
     const int64_t rows = value.size() / channels;
@@ -20,7 +20,7 @@ struct ChannelSums {
     float count = 0;
     for (int64_t row = 0; row < rows; row += (rows / rows_per_sample) | 1, ++count)
       for (size_t channel = 0; const float number : value.elements<float>().subspan(row * channels, channels))
-        errors[channel++] += quantization.dequantize(quantization.quantize(number)) - number;
+        errors[channel++] += quantization.dequantize(quantization.quantize(number + offset)) - number;
     sums.resize(channels);
     squares.resize(channels);
     for (int64_t channel = 0; channel < channels; ++channel) {
@@ -55,7 +55,7 @@ std::vector<std::vector<float>> mean_rounding_errors(const Graph& graph, std::sp
     const Program program(graph, std::move(options));
     for (const Sample& sample : samples)
       program.run(sample, {.observe = [&](int64_t index, const Tensor& value) {
-                    sums[index].add(value, values[index].quantization);
+                    sums[index].add(value, values[index].quantization, values[index].offset);
                   }});
   }
   std::vector<std::vector<float>> means(values.size());

@@ -9,6 +9,8 @@ namespace qfuse {
 struct RoundedValue {
   Exposed value;
   Quantization quantization;
+  /// Is added first.
+  float offset = 0;
 };
 
 /// For each value and channel, the mean of what rounding and clipping add. It is not zero where a channel keeps to one

@@ -165,3 +165,16 @@ def test_a_bias_that_dwarfs_the_products_stays_right_and_fits_32_bits(data, weig
         (layer,) = written.layers
         units = written.input_step(layer)[0].astype(np.float64) * written.weights(layer)[1]
         assert np.abs(written.constants[layer.input[2]] / units).max() < 2**31
+
+
+@pytest.mark.parametrize("divisor", [127.5, 128])
+def test_pixels_around_zero_are_rounded_without_loss(divisor):
+    g = Builder()
+    model = g.model(g.Conv(g.input(["batch", 3, 16, 16]), g.array([3, 1, 1, 1]), group=3))
+    stack = (g.array([64, 3, 16, 16], np.uint8) - np.float32(127.5)) / np.float32(divisor)
+    int8, file = quantize(model, stack[:48])
+
+    (expected,) = outputs_of(model, [stack[48:]])
+
+    for actual in (*int8.run(stack[48:]).values(), *run_onnxruntime(file, {"x": stack[48:]}).values()):
+        assert decibels(actual, expected) > 80
