@@ -125,6 +125,18 @@ bool Fallback::take_bargains() {
   }
 }
 
+bool Fallback::is_noisy_for_its_size(size_t layer) const {
+  double errors = 0;
+  double multiply_adds = 0;
+  for (size_t other = 0; other < layers_.size(); ++other) {
+    if (!layers_[other].is_int8()) continue;
+    errors += errors_[other].value_or(0);
+    multiply_adds += costs_[other].multiply_adds;
+  }
+  const double share = errors > 0 ? errors_[layer].value_or(0) / errors : 0;
+  return share >= std::max(smallest_gain, 2 * costs_[layer].multiply_adds / multiply_adds);
+}
+
 void Fallback::reach(const Parts& goals, const std::string& reason) {
   Parts weights(goals.size());
   std::ranges::transform(goals, weights.begin(), [](double goal) { return goal < 1 ? 1 : 0; });

@@ -24,6 +24,8 @@ class Fallback {
   /// Returns layers until the noise should be half of what it is.
   void halve_noise();
 
+  /// Whether its share of the INT8 layers' errors is well above its share of their multiply-adds.
+  bool is_noisy_for_its_size(size_t layer) const;
   /// For each layer, the worst probe's load under the default limits when only that layer is rounded.
   const std::vector<std::optional<double>>& errors() const { return errors_; }
 

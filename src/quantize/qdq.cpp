@@ -101,6 +101,11 @@ float QdqWriter::offset_for(const Rounding& rounding) const {
              : 0;
 }
 
+bool QdqWriter::spend_headroom(const Multiplication& layer) {
+  return layer.is_int8_layer() && !layer.is_depthwise() && layer.weights().size() < Headroom::small_layer &&
+         without_headroom_.insert(layer.node).second;
+}
+
 void QdqWriter::round_activation(Graph& graph, const Rounding& rounding) const {
   Value* value = graph.value(divided_.id_of(rounding.value));
   const Node* before = node_after(graph, value);
@@ -132,7 +137,7 @@ void QdqWriter::round_layer(Graph& graph, const Multiplication& layer) {
   const Multiplication divided{&node, layer.kind, as_linear_map(node).value()};
   LayerScales scales{recipe_.granularity, recipe_.headroom, step_of(*node.input(0)->producer),
                      output_steps(node, divided.map), scales_.divisors_of(layer.data())};
-  if (spends_headroom_ && layer.weights().size() < Headroom::small_layer) scales.headroom.typical_level = INT8_MAX;
+  if (without_headroom_.contains(layer.node)) scales.headroom.typical_level = INT8_MAX;
   auto& [known, rounded] = remembered_[layer.node];
   if (known.input == scales.input) scales.input_errors = known.input_errors;
   // Weights that suit some step of the result are as good as any where there is none.

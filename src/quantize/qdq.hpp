@@ -17,9 +17,9 @@ class QdqWriter {
   /// keep their ids.
   Graph write(const Selection& selection, std::span<const Rounding> roundings);
 
-  /// From now on, small layers use all the levels that other engines' sums allow. That halves their weights' errors,
-  /// and costs some time on CPUs without VNNI.
-  void spend_headroom() { spends_headroom_ = true; }
+  /// From now on, the layer uses all the levels that other engines' sums allow, if it is small. That halves its
+  /// weights' errors, and costs some time on CPUs without VNNI. Returns whether that is a change.
+  bool spend_headroom(const Multiplication& layer);
   /// Whether calibration prepared for it.
   bool can_write(const Rounding& rounding) const {
     return rounding.range == nullptr || scales_.range_of(rounding.range);
@@ -41,7 +41,7 @@ class QdqWriter {
   const ChannelScales& scales_;
   const Calibration& calibration_;
   const Recipe& recipe_;
-  bool spends_headroom_ = false;
+  std::set<const Node*> without_headroom_;
   std::map<const Node*, Remembered> remembered_;
 };
 

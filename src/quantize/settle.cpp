@@ -27,10 +27,9 @@ class Search {
     }
     const bool may_change = std::isfinite(options_.tolerance);
     check();
-    if (may_change && !result_.outputs.empty() && load_of(worst_output()) > comfortable_load) {
-      writer_.spend_headroom();
+    if (may_change && !result_.outputs.empty() && load_of(worst_output()) > comfortable_load &&
+        spend_headroom([](size_t) { return true; }))
       check();
-    }
     if (!result_.outputs.empty() && has_int8() && (may_change || options_.measures_layers)) {
       Fallback fallback(
           result_.selection,
@@ -71,6 +70,14 @@ class Search {
     if (!result_.outputs.empty() && std::isfinite(options_.tolerance)) objection_ = excess_of(worst_output());
   }
 
+  /// On the layers that `wants` picks by their index. Returns whether any changed.
+  bool spend_headroom(const std::function<bool(size_t)>& wants) {
+    bool has_changed = false;
+    for (size_t index = 0; const Multiplication& layer : result_.selection.layers)
+      if (wants(index++) && writer_.spend_headroom(layer)) has_changed = true;
+    return has_changed;
+  }
+
   /// Returns whether it could, with some layer left in INT8.
   bool satisfy(Fallback& fallback) {
     for (fallback.observe(deviations_, options_.tolerance); objection_;
@@ -85,7 +92,9 @@ class Search {
   void improve(Fallback& fallback) {
     if (!satisfy(fallback)) return;
     const bool has_undone = !options_.metric && fallback.undo_excess();
-    if (!fallback.take_bargains() && !has_undone) return;
+    const bool has_bargains = fallback.take_bargains();
+    const bool has_spent = spend_headroom([&](size_t layer) { return fallback.is_noisy_for_its_size(layer); });
+    if (!has_undone && !has_bargains && !has_spent) return;
     check();
     satisfy(fallback);
   }

@@ -7,7 +7,7 @@ import pytest
 
 import qfuse
 from onnx_builder import Builder, decibels, run_onnxruntime
-from quantizing import centred_decibels, outputs_of, quantize
+from quantizing import Written, centred_decibels, outputs_of, quantize
 
 SIDE = 12
 
@@ -163,3 +163,13 @@ def test_a_first_axis_that_is_no_batch_stays_whole():
     model = g.model(g.linear(g.Reshape(g.input(["rows", 4]), [-1, 16]), 16, 8))
     report = qfuse.quantize(model, [g.feeds(rows=8) for _ in range(30)]).report
     assert report.calibration_samples + report.checked_samples == 30
+
+
+def test_only_a_small_layer_that_is_noisy_for_its_size_gives_up_its_headroom():
+    g = Builder()
+    model = g.model(g.conv(g.Relu(g.conv(g.input(["batch", 32, SIDE, SIDE]), 32, 32, 3)), 32, 8))
+    written = Written(quantize(model, g.array([48, 32, SIDE, SIDE]), tolerance=10)[1])
+
+    large, small = (np.sqrt(np.mean(written.weights(layer)[0].astype(float) ** 2)) for layer in written.layers)
+
+    assert large < 25 < 35 < small

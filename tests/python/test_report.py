@@ -216,6 +216,7 @@ def test_exceptions_pass_through_the_metric(project):
 
     with pytest.raises(ZeroDivisionError):
         quantize(lambda _: 1 / 0)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts out ignoring it.
     with pytest.raises(KeyboardInterrupt):
         quantize(lambda _: signal.raise_signal(signal.SIGINT))
     with pytest.raises(qfuse.Error, match="cannot be str"):
