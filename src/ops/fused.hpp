@@ -25,6 +25,8 @@ struct Layer {
   std::vector<int8_t> weight_zero_points{};
   /// What an INT8 layer does to the bytes that its epilogue stores.
   ByteMap byte_map{};
+  /// Set if the data comes from a QuantizeRows: its zero point.
+  std::optional<int32_t> row_zero_point{};
 
   int64_t channel_axis(int64_t rank) const { return conv ? 1 : rank - 1; }
   Type infer(const Operands& in) const;
