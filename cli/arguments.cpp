@@ -93,6 +93,8 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, Command which, const 
   add_repeatable(command, "--disable", arguments.load.disable, "Fusions to switch off, or 'all'")
       ->delimiter(',')
       ->option_text("NAME,...");
+  if (which != Command::quantize && which != Command::convert)
+    command.add_flag("--skip-padding", arguments.load.skip_padding, "Leave zeros at padded positions of the outputs");
   command.add_flag("--json", arguments.json, "Print the result as one JSON object");
   const std::string remarks = which == Command::quantize ? how_quantize_works : "";
   command.footer([remarks] { return remarks + list_fusions(); });

@@ -112,14 +112,16 @@ Recipe to_recipe(const nb::dict& choices) {
 }
 
 Model load(nb::handle source, int threads, nb::handle precision, nb::handle disable, nb::handle params,
-           const nb::dict& shapes, nb::handle outputs, nb::handle keep_float, const nb::dict& sample_shapes) {
+           const nb::dict& shapes, nb::handle outputs, nb::handle keep_float, bool skip_padding,
+           const nb::dict& sample_shapes) {
   const LoadOptions options{threads,
                             to_text(precision),
                             to_texts(disable),
                             params.is_none() ? "" : to_path(params, "params is a path"),
                             to_shapes(shapes),
                             to_texts(outputs),
-                            to_texts(keep_float)};
+                            to_texts(keep_float),
+                            skip_padding};
   if (nb::bytes onnx; nb::try_cast(source, onnx)) {
     const std::span bytes(static_cast<const std::byte*>(onnx.data()), onnx.size());
     return without_gil([&] { return Model::load(bytes, options); });
@@ -217,7 +219,7 @@ void define_module(nb::module_& module) {
       .def("plan", plan, "inputs"_a.none())
       .def("save", &Model::save, "path"_a, "external_data"_a, nb::call_guard<nb::gil_scoped_release>());
   module.def("load", load, "source"_a.none(), "threads"_a, "precision"_a.none(), "disable"_a, "params"_a.none(),
-             "shapes"_a, "outputs"_a, "keep_float"_a, "sample_shapes"_a);
+             "shapes"_a, "outputs"_a, "keep_float"_a, "skip_padding"_a, "sample_shapes"_a);
   module.def("quantize", quantize_samples, "model"_a, "samples"_a, "count"_a.none(), "tolerance"_a, "validate"_a.none(),
              "metric"_a.none(), "recipe"_a);
   module.def(

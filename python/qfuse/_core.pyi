@@ -29,6 +29,7 @@ def load(
     shapes: dict[str, Sequence[int]],
     outputs: Iterable[str],
     keep_float: Iterable[str],
+    skip_padding: bool,
     sample_shapes: dict[str, Sequence[int]],
 ) -> Model: ...
 def quantize(

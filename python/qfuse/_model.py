@@ -121,12 +121,14 @@ def load(
     params: str | PathLike[str] | None = None,
     shapes: Mapping[str, Sequence[int]] | Sequence[int] | None = None,
     outputs: str | Iterable[str] | None = None,
+    skip_padding: bool = False,
 ) -> Model:
     """Loads an ONNX model from a path or from its bytes, or an MXNet checkpoint from the path of its symbol.
 
     `threads` defaults to all that the process may use. `precision` is "f32" or "bf16", and under the second
     `keep_float` names nodes to leave in float32, with shell-style patterns. `disable` switches off fusions by the names
-    that `fusions` lists, or "all". `outputs` names values to end at, instead of the file's outputs.
+    that `fusions` lists, or "all". `outputs` names values to end at, instead of the file's outputs. With
+    `skip_padding`, a transformer's outputs get zeros at the positions that its mask hides, which are not computed.
 
     For a symbol, `params` is the file of weights, by default the only one with its prefix, and `shapes` gives an
     example for each input whose rank or channels the graph leaves open.
@@ -135,7 +137,8 @@ def load(
         raise _core.Error(f"threads must be at least 1, or None for all, not {threads}")
     named = {} if shapes is None else _by_name(shapes)
     ends = () if outputs is None else outputs
-    return Model(_core.load(_plain(source), threads or 0, precision, disable, params, named, ends, keep_float, {}))
+    options = (threads or 0, precision, disable, params, named, ends, keep_float, bool(skip_padding))
+    return Model(_core.load(_plain(source), *options, {}))
 
 
 def quantize(
@@ -186,7 +189,7 @@ def quantize(
         stream = chain(first, stream)
         arrays = _by_name(first[0]) if first else {}
         shapes = {name: array.shape for name, array in arrays.items() if hasattr(array, "shape")}
-        model = Model(_core.load(_plain(model), 0, "f32", (), None, {}, (), (), shapes))
+        model = Model(_core.load(_plain(model), 0, "f32", (), None, {}, (), (), False, shapes))
     recipe: dict[str, object] = {
         "keep_float": keep_float,
         "keep_float_ops": keep_float_ops,

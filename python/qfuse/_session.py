@@ -90,6 +90,8 @@ class InferenceSession:
         sess_options: Any = None,
         providers: Sequence[str | tuple[str, Any]] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        skip_padding: bool = False,
         **ignored: object,
     ) -> None:
         _check_providers(providers)
@@ -98,7 +100,10 @@ class InferenceSession:
             raise Error(f"sess_options must be SessionOptions, not {type(options).__name__}")
         if not isinstance(path_or_bytes, Model):
             disable = "all" if int(options.graph_optimization_level) == 0 else ()
-            path_or_bytes = load(path_or_bytes, threads=options.intra_op_num_threads or None, disable=disable)
+            threads = options.intra_op_num_threads or None
+            path_or_bytes = load(path_or_bytes, threads=threads, disable=disable, skip_padding=skip_padding)
+        elif skip_padding:
+            raise Error("the model is loaded already, so skip_padding belongs in its qfuse.load")
         self.model = path_or_bytes
         self._run = self.model._native.run
         self._dtypes = {port.name: port.dtype for port in self.model.inputs}

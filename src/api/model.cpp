@@ -25,7 +25,8 @@ CompileOptions to_compile_options(const LoadOptions& options) {
   require(options.threads >= 0, "the number of threads cannot be {}", options.threads);
   return {.threads = options.threads,
           .switches = Switches(options.disable),
-          .precision = {precisions.named(options.precision), options.keep_float}};
+          .precision = {precisions.named(options.precision), options.keep_float},
+          .skip_padding = options.skip_padding};
 }
 
 struct Model::State {

@@ -32,6 +32,8 @@ struct LoadOptions {
   std::vector<std::string> outputs{};
   /// Names or shell-style patterns of nodes that stay f32 under a lower precision.
   std::vector<std::string> keep_float{};
+  /// Outputs that hold every position get zeros where the attention mask marks padding, which is then not computed.
+  bool skip_padding = false;
 };
 
 /// Refuses an unknown precision or fusion.

@@ -60,7 +60,11 @@ Model load_like(const Model& original, const Graph& graph) {
   Source source = reread(graph);
   source.data_files = original.data_files();  // A save must spare them.
   const LoadOptions& options = original.options();
-  return {std::move(source), {options.threads, options.precision, options.disable}};
+  return {std::move(source),
+          {.threads = options.threads,
+           .precision = options.precision,
+           .disable = options.disable,
+           .skip_padding = options.skip_padding}};
 }
 
 std::function<double(const Graph&)> graph_metric(const Model& model, std::function<double(const Model&)> metric) {

@@ -27,6 +27,8 @@ struct CompileOptions {
   Switches switches{};
   std::vector<Exposed> exposed{};
   Precision precision{};
+  /// Whether outputs that hold every position may have zeros where the mask marks padding.
+  bool skip_padding = false;
 };
 
 struct RunHooks {
