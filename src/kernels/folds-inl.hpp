@@ -28,6 +28,13 @@ struct Largest {
   }
 };
 
+/// A softmax's terms, for x <= 0. Results that would be subnormal, and so slow, are zero.
+HWY_INLINE F32 exponential(F32 x) {
+  using namespace activations;
+  const F32 lowest = all(-largest_exponent);
+  return hn::IfThenZeroElse(hn::Lt(x, lowest), bounded_exp(hn::Max(lowest, x)));
+}
+
 struct Elements {
   const float* first;
   HWY_INLINE F32 operator()(int64_t position, int64_t left) const { return load_up_to(f32, first + position, left); }

@@ -134,6 +134,27 @@ Kernel plan_row_norm(const Norm& given, int64_t rows, int64_t length, Isa isa, i
   };
 }
 
+std::function<void(const float*, std::byte*, float*)> plan_quantizing_norm(const Norm& given,
+                                                                           const RowQuantizer& quantize, int64_t rows,
+                                                                           Isa isa, int thread_limit) {
+  const int64_t length = quantize.length();
+  return
+      [=, &quantize, norm = with_constants(given, length), normalize = QFUSE_FOR_ISA(isa, normalize_rows),
+       height = ceil_div(piece, length), threads = threads_for(rows * length, elements_per_thread / 4, thread_limit)](
+          const float* input, std::byte* bytes, float* floats) {
+        parallel_ranges(rows, threads, [&](Range some) {
+          auto* spare =
+              floats ? nullptr : reinterpret_cast<float*>(thread_scratch(height * length * int64_t{sizeof(float)}));
+          for (int64_t top = some.begin; top < some.end; top += height) {
+            const Range part{top, std::min(top + height, some.end)};
+            float* to = floats ? floats + top * length : spare;
+            normalize(norm, input + top * length, to, part.size(), length);
+            quantize({to, length}, part, bytes);
+          }
+        });
+      };
+}
+
 int64_t GroupedImages::scratch_bytes() const {
   return 2 * batch * channels * int64_t{sizeof(float)} + over_pixels(*this, {}).scratch_bytes();
 }

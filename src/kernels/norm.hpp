@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/epilogue.hpp"
+#include "kernels/scaled_rows.hpp"
 
 namespace qfuse::kernels {
 
@@ -15,6 +16,11 @@ struct Norm {
 
 /// Each row is a set, and the epilogue's channels are the columns.
 Kernel plan_row_norm(const Norm& norm, int64_t rows, int64_t length, Isa isa, int threads);
+
+/// The same for an epilogue without stages. It also quantizes each row while that is in the first cache, and stores the
+/// floats only if it is given a place. It refers to the quantizer.
+std::function<void(const float* input, std::byte* bytes, float* floats)> plan_quantizing_norm(
+    const Norm& norm, const RowQuantizer& quantize, int64_t rows, Isa isa, int threads);
 
 /// Images whose sets are groups of neighbouring channels.
 struct GroupedImages {

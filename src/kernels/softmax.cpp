@@ -18,12 +18,6 @@ namespace {
 
 using namespace activations;
 
-/// For x <= 0. Results that would be subnormal, and so slow, are zero.
-HWY_INLINE F32 exponential(F32 x) {
-  const F32 lowest = all(-largest_exponent);
-  return hn::IfThenZeroElse(hn::Lt(x, lowest), bounded_exp(hn::Max(lowest, x)));
-}
-
 /// The logarithm of a sum of exponentials is log1p of the sum less one, which keeps its digits where one element has
 /// nearly all the weight. So the largest elements are counted apart from the others.
 HWY_INLINE F32 count_largest(F32 x) { return hn::IfThenElseZero(hn::Eq(x, all(0)), all(1)); }

@@ -108,6 +108,16 @@ Value* take_weights(Match& m, Layer& layer, Value* bytes, const Value* zero_poin
   return integers.data() == bytes->constant.data() ? bytes : m.constant(integers);
 }
 
+Value* take_dequantized_weights(Match& m, Layer& layer, const Node& dequantize, float data_scale) {
+  Value* stored = dequantize.input(0);
+  const int64_t depth = stored->constant.size() / std::ssize(layer.epilogue.scale);
+  if (const std::string obstacle = obstacle_to_int8(dequantize, layer.output_axis, depth); !obstacle.empty())
+    return m.decline("{}", obstacle);
+  const std::vector<float> scales = dequantize.input(1)->constant.to_vector<float>();
+  for (size_t channel = 0; float& scale : layer.epilogue.scale) scale *= data_scale * scales[channel++ % scales.size()];
+  return take_weights(m, layer, stored, dequantize.input(2));
+}
+
 std::vector<Quantization> meanings_of(const Node& dequantize) {
   const std::vector<int32_t> zero_points =
       unsigned_zero_points(dequantize.input(0), dequantize.input(2)).to_vector<int32_t>();

@@ -35,6 +35,9 @@ Value* unsigned_zero_point(Match& m, const Value* bytes, Value* given);
 /// A layer's int8 weights, from constant bytes and their optional zero points. Gives it those that must stay apart.
 Value* take_weights(Match& m, ops::Layer& layer, Value* bytes, const Value* zero_points);
 
+/// The same from a DequantizeLinear, whose scales and that of the data go into the epilogue. Null if it declines.
+Value* take_dequantized_weights(Match& m, ops::Layer& layer, const Node& dequantize, float data_scale);
+
 // These are for a DequantizeLinear of bytes whose parameters are constant.
 
 /// What its bytes stand for once they are unsigned: one entry, or one for each place along its axis.

@@ -37,12 +37,14 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Pre
   expand_deconvolutions(rewriter);
   simplify(rewriter);
   fold_sizes(rewriter);
+  match_row_scales(rewriter);
   type_quantized_values(rewriter);
   map_bytes(rewriter, false);
   select_norms(rewriter);
   match_formulas(rewriter);
   select_recurrences(rewriter);
   select_kernels(rewriter);
+  select_row_layers(rewriter);
   uncover_epilogues(rewriter);
   keep_int8(rewriter, switches.allows(fusion::int8_reshape));
   map_bytes(rewriter, true);

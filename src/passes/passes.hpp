@@ -34,6 +34,8 @@ void sink_transposes(Rewriter& rewriter);
 void fold_pads(Rewriter& rewriter);
 /// Computes sizes from their formulas, so that no Shape node keeps an inner value from being fused away.
 void fold_sizes(Rewriter& rewriter);
+/// Turns a Q/DQ pair that has a scale for each token into RoundRows.
+void match_row_scales(Rewriter& rewriter);
 /// Turns Q/DQ pairs into quantized values, with a Pointwise on either side.
 void type_quantized_values(Rewriter& rewriter);
 /// Turns the elementwise nodes between one quantized value and the next into a table, or into bounds.
@@ -48,6 +50,8 @@ void select_recurrences(Rewriter& rewriter);
 bool has_recurrent_kernel(const Node& node);
 /// Turns convolutions, matrix products, activations, arithmetic and averages into Layer, Pointwise and Average.
 void select_kernels(Rewriter& rewriter);
+/// Makes a layer behind a RoundRows multiply the bytes.
+void select_row_layers(Rewriter& rewriter);
 /// Brings activations and scales next to their layers, from behind reshapes, transposes and Shape nodes.
 void uncover_epilogues(Rewriter& rewriter);
 /// Moves quantize up and dequantize down, past the operators that only move or pick elements.

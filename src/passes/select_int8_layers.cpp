@@ -13,17 +13,10 @@ using namespace ops;
 /// (x - z) * s times w * t is the sum over (x - z) * w, times s * t.
 Value* multiply_integers(Match& m) {
   Layer layer = op_of<Layer>(m.root());
-  const Node& dequantize = m.node(weights);
-  Value* stored = dequantize.input(0);
-  const int64_t depth = stored->constant.size() / std::ssize(layer.epilogue.scale);
-  if (const std::string obstacle = obstacle_to_int8(dequantize, layer.output_axis, depth); !obstacle.empty())
-    return m.decline("{}", obstacle);
 
-  const std::vector<float> scales = dequantize.input(1)->constant.to_vector<float>();
   const std::optional<Quantization>& fixed = m[x]->type.quantization;
-  for (size_t channel = 0; float& scale : layer.epilogue.scale)
-    scale *= fixed.value_or(Quantization{}).scale * scales[channel++ % scales.size()];
-  Value* integers = take_weights(m, layer, stored, dequantize.input(2));
+  Value* integers = take_dequantized_weights(m, layer, m.node(weights), fixed.value_or(Quantization{}).scale);
+  if (!integers) return nullptr;
   const auto with_addend = [&](std::vector<Value*> inputs) {
     if (op_of<Layer>(m.root()).epilogue.has_addend()) inputs.push_back(m.root().input(2));
     return inputs;

@@ -21,11 +21,6 @@ std::vector<int64_t> axes_from(int64_t first, int64_t rank) {
   return axes;
 }
 
-template <Operator T>
-const Node* made_by(const Value* value) {
-  return value && value->producer && value->producer->op.is<T>() ? value->producer : nullptr;
-}
-
 /// The mean of `source` along `axes`, which it keeps.
 struct Mean {
   Value* source;

@@ -18,6 +18,11 @@ const T& op_of(const Node& node) {
   return *node.op.as<T>();
 }
 
+template <Operator T>
+const Node* made_by(const Value* value) {
+  return value && value->producer && value->producer->op.is<T>() ? value->producer : nullptr;
+}
+
 /// The one element of a constant.
 inline std::optional<float> scalar_of(const Value* value) {
   if (value == nullptr || !value->constant || value->constant.size() != 1) return std::nullopt;

@@ -1,4 +1,5 @@
 #include "kernels/int8_layer.hpp"
+#include "kernels/row_layer.hpp"
 #include "kernels/winograd.hpp"
 #include "runtime/layer_site.hpp"
 #include "runtime/placed_meaning.hpp"
@@ -43,10 +44,11 @@ bool int8_layer(Planner& planner, const Node& node) {
                                        geometry.x.kernel,
                                        site.groups(),
                                        geometry.x.dilation == 1,
-                                       fixed ? std::optional(fixed->zero_point) : std::nullopt,
+                                       fixed ? std::optional(fixed->zero_point) : site.layer.row_zero_point,
                                        site.layer.weight_zero_points,
                                        site.layer.byte_map};
     PageHeap& heap = planner.weights().heap;
+    if (site.layer.row_zero_point) return kernels::pack_row_layer(weights, site.layer.epilogue, active_isa(), heap);
     auto winograd = tries_winograd ? kernels::pack_winograd(weights, site.layer.epilogue, active_isa(), heap) : nullptr;
     return winograd ? std::move(winograd) : kernels::pack_int8_layer(weights, site.layer.epilogue, active_isa(), heap);
   };
@@ -55,7 +57,7 @@ bool int8_layer(Planner& planner, const Node& node) {
   StepInfo info = planner.describe(node, ops::main_operator(node.op), packed.kernel_name());
   info.dtype = "int8";
   kernels::Kernel kernel = packed.plan(geometry, site.operands.input.row_stride, planner.threads());
-  if (fixed)
+  if (fixed || site.layer.row_zero_point)
     planner.add_kernel(std::move(info), std::move(kernel), site.operands);
   else
     add_dynamic_step(planner, node, std::move(info), std::move(kernel), site.operands);

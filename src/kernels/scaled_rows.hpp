@@ -1,0 +1,50 @@
+#pragma once
+
+#include <vector>
+
+#include "base/cpu.hpp"
+#include "base/row_rounding.hpp"
+#include "kernels/kernel.hpp"
+#include "kernels/wrapping_gemm.hpp"
+
+namespace qfuse::kernels {
+
+/// What follows the bytes of a row that has a scale of its own.
+struct RowNote {
+  float scale = 0;
+  /// Of its levels, less their zero point. Only on CPUs that have a `WrappingGemm`.
+  RunNorms norms{};
+
+  static const RowNote& behind(const uint8_t* row, int64_t stride) {
+    return *reinterpret_cast<const RowNote*>(row + stride - cache_line);
+  }
+};
+
+/// Turns rows of floats into rows of `scaled_row_bytes`. A row that has a NaN gets that for its scale.
+class RowQuantizer {
+ public:
+  struct Settings {
+    int64_t length = 0;
+    RowRounding rounding{};
+    /// What each column is multiplied by and moved by first, or both empty.
+    std::vector<float> scale{};
+    std::vector<float> bias{};
+  };
+
+  RowQuantizer(Settings settings, Isa isa);
+
+  /// `from` is the first of `rows`, and `to` the first row of all.
+  void operator()(Rows<const float> from, Range rows, std::byte* to) const {
+    quantize_(settings_, from, rows.size(), reinterpret_cast<uint8_t*>(to) + rows.begin * scaled_row_bytes(length()));
+  }
+  int64_t length() const { return settings_.length; }
+
+ private:
+  Settings settings_;
+  void (*quantize_)(const Settings&, Rows<const float>, int64_t, uint8_t*);
+};
+
+/// The kernel refers to the quantizer.
+Kernel plan_quantize_rows(const RowQuantizer& quantize, int64_t rows, int threads);
+
+}  // namespace qfuse::kernels
