@@ -16,7 +16,6 @@ from accuracy_tasks import Score, Task
 from accuracy_trial import Trial
 
 OURS = "qfuse"
-SAMPLES_IN_ONNXRUNTIME = 32
 
 
 @dataclass
@@ -70,11 +69,11 @@ def measure_ours(trial: Trial, options: argparse.Namespace, result: Measurement)
     with tempfile.TemporaryDirectory() as scratch:
         int8.save(file := Path(scratch, "int8.onnx"))
         try:
-            there = trial.score(trial.store.onnxruntime(file), SAMPLES_IN_ONNXRUNTIME)
+            there = trial.score(trial.store.onnxruntime(file))
         except Exception as error:  # Its exceptions share no other base.
             result.failures["ONNX Runtime with qfuse's file"] = str(error)
             return
-    result.lost_in_onnxruntime = Score.of(trial.task, tallies[:SAMPLES_IN_ONNXRUNTIME]).decibels - there.decibels
+    result.lost_in_onnxruntime = result.scores[OURS].decibels - there.decibels
 
 
 def measure(name: str, store: Store, options: argparse.Namespace) -> Measurement:

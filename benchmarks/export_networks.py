@@ -11,42 +11,19 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-import onnx
 import timm
 import torch
 import torchvision
+import transformers
 
-RANDOM = "random"
-BATCH = {0: "batch"}
-IMAGES = {0: "batch", 2: "height", 3: "width"}
-
-
-@dataclass
-class Network:
-    module: Any
-    weights: str
-    example: tuple[int, ...] = (2, 3, 224, 224)
-    """The shape of the traced input. With a batch of one, torch.export would fix the batch size."""
-    axes: dict[int, str] = field(default_factory=IMAGES.copy)
-    outputs: dict[str, dict[int, str]] = field(default_factory=lambda: {"logits": BATCH})
-
-
-class Fields(torch.nn.Module):  # type: ignore[misc]
-    """Some fields of what a transformers model returns, as a tuple."""
-
-    def __init__(self, model: Any, names: list[str]) -> None:
-        super().__init__()
-        self.model, self.names = model, names
-
-    def forward(self, x: Any) -> tuple[Any, ...]:
-        result = self.model(x)
-        return tuple(result[name] for name in self.names)
+from export_transformers import SOLE_EXPORTERS, TRANSFORMERS
+from exporting import BATCH, EXPORTERS, IMAGES, RANDOM, Axes, Call, Network, export, noise
 
 
 def settle_batch_norms(network: Any, gain: float = 1) -> None:
@@ -81,25 +58,25 @@ def from_timm(name: str) -> Network:
         return Network(network, RANDOM)
 
 
-def timm_family(name: str, axes: dict[int, str] = IMAGES, gain: float = 1) -> Network:
+def timm_family(name: str, axes: Axes = IMAGES, gain: float = 1) -> Network:
     network = timm.create_model(name)
     # Residual branches start scaled to nothing and biases at zero, which would hide a wrong result.
     for parameter in network.parameters():
         if parameter.numel() == 1 or parameter.min() == parameter.max():
             torch.nn.init.normal_(parameter, 0.1 if parameter.abs().max() < 0.01 else parameter.mean().item(), 0.1)
     settle_batch_norms(network, gain)
-    return Network(network, RANDOM, axes=axes)
+    return Network(network, RANDOM, noise(axes=axes))
 
 
-def from_transformers(
-    name: str, kind: str, example: tuple[int, ...], axes: dict[int, str], **outputs: dict[int, str]
-) -> Network:
-    import transformers
+def from_transformers(name: str, kind: str, example: tuple[int, ...], axes: Axes, **outputs: Axes) -> Network:
+    def forward(model: Any, x: Any) -> tuple[Any, ...]:
+        result = model(x)
+        return tuple(result[output] for output in outputs)
 
     model = getattr(transformers, kind).from_pretrained(name)
     if kind == "WhisperModel":
         model = model.get_encoder()
-    return Network(Fields(model, list(outputs)), name, example, axes, outputs)
+    return Network(Call(model, forward), name, noise(example, axes), outputs)
 
 
 NETWORKS: dict[str, Callable[[], Network]] = {
@@ -161,26 +138,11 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     "timm_levit": partial(timm_family, "levit_128s", BATCH, gain=0.4),
     "timm_ghostnet": partial(timm_family, "ghostnet_050"),
     "timm_nfnet": partial(timm_family, "nf_regnet_b0"),
+    **TRANSFORMERS,
 }
 
 # These are published as ONNX: the repository, and the file in it.
 DOWNLOADS = {"piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")}
-
-EXPORTERS: dict[str, Callable[[Network], dict[str, Any]]] = {
-    "torchscript": lambda network: {"dynamo": False, "dynamic_axes": {"input": network.axes, **network.outputs}},
-    "dynamo": lambda network: {"dynamo": True, "dynamic_shapes": (network.axes,), "verbose": False},
-}
-
-
-def export(name: str, exporter: str, draft: Path) -> None:
-    torch.manual_seed(0)
-    network = NETWORKS[name]()
-    names = {"input_names": ["input"], "output_names": list(network.outputs)}
-    example = torch.randn(network.example)
-    torch.onnx.export(network.module.eval(), (example,), draft, **names, **EXPORTERS[exporter](network))
-    model = onnx.load(draft)
-    model.metadata_props.add(key="weights", value=network.weights)
-    onnx.save(model, draft)
 
 
 def download(name: str, draft: Path) -> None:
@@ -191,16 +153,21 @@ def main() -> None:
     names = [*NETWORKS, *DOWNLOADS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, required=True, help="the folder for NETWORK.EXPORTER.onnx")
-    parser.add_argument("--networks", nargs="+", choices=names, default=names, metavar="NETWORK", help=", ".join(names))
+    parser.add_argument("--networks", nargs="+", default=["*"], metavar="PATTERN", help=", ".join(names))
     parser.add_argument("--exporters", nargs="+", choices=EXPORTERS, default=EXPORTERS)
     options = parser.parse_args()
 
+    chosen = {pattern: [name for name in names if fnmatch(name, pattern)] for pattern in options.networks}
+    if unknown := [pattern for pattern, matches in chosen.items() if not matches]:
+        parser.error(f"no network is called {', '.join(unknown)}")
     makers: dict[str, Callable[[Path], None]] = {}
-    for name in options.networks:
+    for name in (name for matches in chosen.values() for name in matches):
         if name in DOWNLOADS:
             makers[f"{name}.onnx"] = partial(download, name)
-        else:
-            makers |= {f"{name}.{exporter}.onnx": partial(export, name, exporter) for exporter in options.exporters}
+            continue
+        for exporter in options.exporters:
+            if SOLE_EXPORTERS.get(name, exporter) == exporter:
+                makers[f"{name}.{exporter}.onnx"] = partial(export, NETWORKS[name], exporter)
 
     logging.disable(logging.WARNING)  # torch.export logs a traceback for each size constraint it cannot simplify.
     options.output.mkdir(parents=True, exist_ok=True)
