@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +14,12 @@ import qfuse
 import report
 import transformer_files as files
 import transformer_models as models
-from accuracy_store import Store, digest
-from real_inputs import Array, Feeds
-from transformer_files import Recipe
+from accuracy_store import Store
+from real_inputs import Feeds
+from transformer_files import Recipe, Run, float_outputs, in_onnxruntime, kept_outputs
 from transformer_tasks import Outputs, Photos, Sentiment, Similarity, Spans, Task
 from worker import WorkerError
 
-Run = Callable[[Feeds], list[Array]]
 Load = Callable[[Path, Store], Run]
 
 CASES: dict[str, tuple[models.Transformer, Callable[[models.Transformer, Store, int | None], Task]]] = {
@@ -43,11 +42,6 @@ TRYOUT = 1 / 16
 def in_qfuse(file: Path, store: Store) -> Run:
     model = qfuse.load(file, threads=store.threads)
     return lambda feeds: list(model.run(feeds).values())
-
-
-def in_onnxruntime(file: Path, store: Store) -> Run:
-    run = store.onnxruntime(file)
-    return lambda feeds: run(list(feeds.values()))
 
 
 def in_openvino(file: Path, store: Store) -> Run:
@@ -74,32 +68,23 @@ class Trial:
     task: Task
     store: Store
 
-    def outputs(self, entry: str, start: Callable[[], Run], batches: Sequence[Feeds]) -> Outputs:
-        """Each batch's are kept, and the engine starts only if one is missing."""
-        engine = cache(start)
-
-        def run(feeds: Feeds) -> list[Array]:
-            return engine()(feeds)
-
-        return [self.store.value(f"{entry}.outputs/{digest(*each.values())}", partial(run, each)) for each in batches]
-
-    def in_float(self, batches: Sequence[Feeds]) -> Outputs:
-        entry = f"{self.model.name}/{files.fingerprint(self.model, self.store)}/float"
-        return self.outputs(entry, lambda: in_onnxruntime(self.model.eager_export(self.store), self.store), batches)
-
     def quantized(self, recipe: Recipe, load: Load, batches: Sequence[Feeds], may_run: bool = True) -> Outputs:
         def start() -> Run:
             if not may_run:
                 raise NotCachedError
             return load(recipe.file(self.model, self.store), self.store)
 
-        return self.outputs(recipe.entry(self.model, self.store), start, batches)
+        return kept_outputs(self.store, recipe.entry(self.model, self.store), start, batches)
 
     def at_its_best(self, load: Load, recipes: Sequence[Recipe], may_run: bool) -> Outputs:
         tryout = self.task.batches[:: round(1 / TRYOUT)]
 
         def error(recipe: Recipe) -> float:
-            pairs = zip(self.quantized(recipe, load, tryout, may_run), self.in_float(tryout), strict=True)
+            pairs = zip(
+                self.quantized(recipe, load, tryout, may_run),
+                float_outputs(self.model, self.store, tryout),
+                strict=True,
+            )
             return sum(float(np.square(actual[0] - expected[0]).mean()) for actual, expected in pairs)
 
         return self.quantized(min(recipes, key=error), load, self.task.batches, may_run)
@@ -132,7 +117,7 @@ def measure(name: str, store: Store, options: argparse.Namespace) -> Measurement
     model, make_task = CASES[name]
     task = make_task(model, store, options.samples)
     trial, ours = Trial(model, task, store), files.by_qfuse(**dict(options.set))
-    expected = task.answers(trial.in_float(task.batches))
+    expected = task.answers(float_outputs(model, store, task.batches))
     result = Measurement(model.title, f"{task.measure} ({task.agreement_measure})", task.count, task.score(expected))
 
     engines = {} if options.peers_only else {OURS: partial(trial.quantized, ours, in_qfuse, task.batches)}

@@ -1,4 +1,7 @@
-"""Checks that qfuse agrees with ONNX Runtime on ONNX files, at several input shapes where they are dynamic."""
+"""Checks that qfuse agrees with ONNX Runtime on ONNX files, at several input shapes where they are dynamic.
+
+It also counts the attentions that qfuse fused.
+"""
 
 import argparse
 import os
@@ -6,10 +9,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from engines import OnnxRuntime, Qfuse
 from real_inputs import Array, Feeds, feeds_for
+from token_inputs import takes_tokens, token_feeds
 from worker import Worker, WorkerError
+
+WHOLE_ATTENTIONS = ("Attention", "MultiHeadAttention", "QAttention")
+AFTER_SOFTMAX = ("Cast", "Dropout", "Expand", "Identity", "Mul", "Reshape", "Where")
 
 
 def decibels(actual: Array, expected: Array) -> float:
@@ -22,6 +30,17 @@ def decibels(actual: Array, expected: Array) -> float:
     return float(np.nan_to_num(10 * np.log10(signal / noise), nan=-np.inf))
 
 
+def count_attentions(file: Path) -> int:
+    """Those that are one node, and softmaxes whose result is multiplied."""
+    count, probabilities = 0, set()
+    for node in onnx.load(file, load_external_data=False).graph.node:
+        reads_them = not probabilities.isdisjoint(node.input)
+        if node.op_type == "Softmax" or (reads_them and node.op_type in AFTER_SOFTMAX):
+            probabilities.add(node.output[0])
+        count += node.op_type in WHOLE_ATTENTIONS or (reads_them and node.op_type in ("MatMul", "Einsum"))
+    return count
+
+
 class Check:
     def __init__(self, file: Path, threads: int) -> None:
         self.ours = Qfuse(file, {}, threads, "f32").model
@@ -30,16 +49,22 @@ class Check:
     def worst_output(self, feeds: Feeds) -> float:
         return min(map(decibels, self.ours.run(feeds).values(), self.theirs.run(None, feeds)))
 
+    def fused_attentions(self, feeds: Feeds) -> int:
+        return sum(step.op == "attention" for step in self.ours.plan(feeds))
+
 
 def agrees(file: Path, options: argparse.Namespace) -> bool:
     ratios, notes = [], []
     with Worker() as worker:
         try:
             worker.keep(Check, file, options.threads)
-            for feeds in feeds_for(file)[: options.shapes]:
+            runs = token_feeds(file) if takes_tokens(file) else feeds_for(file)
+            for feeds in runs[: options.shapes]:
                 notes.append("x".join(map(str, next(iter(feeds.values())).shape)))
                 ratios.append(worker.call("worst_output", feeds))
                 notes[-1] += f": {ratios[-1]:.0f} dB"
+            if attentions := count_attentions(file):
+                notes.append(f"{worker.call('fused_attentions', runs[0])} of {attentions} attentions fused")
         except WorkerError as error:
             ratios.append(-np.inf)
             notes.append(str(error))

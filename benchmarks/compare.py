@@ -14,10 +14,13 @@ import onnx_part
 import overheads_part
 import photos
 import report
+import transformers_part
 from engines import stop_usage_reports
+from transformer_rows import ROWS
 
 PARTS = {
     "onnx": onnx_part.run,
+    "transformers": transformers_part.run,
     "files": files_part.run,
     "overheads": overheads_part.run,
     "mxnet": mxnet_part.run,
@@ -25,7 +28,11 @@ PARTS = {
     "fusions": fusions_part.run,
 }
 TEST_MODELS = networks.ROOT.parent / "shared" / "data" / "onnx"
-PART_OF_MODEL = dict.fromkeys(networks.NETWORKS, "onnx") | dict.fromkeys(mxnet_part.NETWORKS, "mxnet")
+PART_OF_MODEL = (
+    dict.fromkeys(networks.NETWORKS, "onnx")
+    | dict.fromkeys(ROWS, "transformers")
+    | dict.fromkeys(mxnet_part.NETWORKS, "mxnet")
+)
 
 
 def positive(text: str) -> int:
@@ -55,11 +62,14 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     has_rows = dict.fromkeys(PART_OF_MODEL[name] for name in options.models or PART_OF_MODEL)
     asked_for = [*(has_rows if options.models else ()), *(["files"] if options.files else ())]
-    possible = [part for part in PARTS if part != "files" or options.folder != TEST_MODELS or TEST_MODELS.is_dir()]
+    need_data = ("transformers", "files") if options.folder == TEST_MODELS else ("transformers",)
+    possible = [part for part in PARTS if part not in need_data or TEST_MODELS.is_dir()]
     options.parts = options.parts or asked_for or possible
     options.models = options.models or list(PART_OF_MODEL)
     if empty := {part for part in options.parts if part in PART_OF_MODEL.values()} - has_rows.keys():
         parser.error(f"--models has no network of the part {empty.pop()}")
+    if "transformers" in options.parts and not TEST_MODELS.is_dir():
+        parser.error(f"the part transformers needs the test data in {TEST_MODELS.parent}")
     return options
 
 

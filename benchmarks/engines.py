@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from mxnet_environment import mxnet_python
 
 Floats = NDArray[np.float32]
-Inputs = Floats | dict[str, NDArray[Any]]
+Feeds = dict[str, NDArray[Any]]
+Inputs = Floats | Feeds
 """A batch for a network's only input, or arrays by name."""
 
 # A run of more seconds than this needs no warm-up and no repeats.
@@ -52,6 +53,10 @@ class Engine(ABC):
     @abstractmethod
     def run(self) -> Any:
         """Takes the inputs to all outputs, and returns the first."""
+
+    def feed(self, feeds: Feeds) -> None:
+        """Replaces the inputs."""
+        self.feeds = feeds
 
     def output(self) -> Floats:
         start = time.perf_counter()
@@ -147,12 +152,50 @@ class OpenVino(Engine):
             # The latency hint stops at one thread for each core, where the other engines would use them all.
             compiled = core.compile_model(network, "CPU", {**settings, "ENABLE_HYPER_THREADING": True})
         self.request = compiled.create_infer_request()
+        self.feed(feeds)
+
+    def feed(self, feeds: Feeds) -> None:
+        import openvino
+
         # Bound once, which spares each run the slow conversion of its arguments.
         for name, array in feeds.items():
             self.request.set_tensor(name, openvino.Tensor(array))
 
     def run(self) -> Any:
         return self.request.infer(share_outputs=True)[0]
+
+
+class Batches(Engine):
+    """Another engine, with a run that takes each batch in turn."""
+
+    def __init__(
+        self, engine: type[Engine], model: Path, batches: list[Feeds], threads: int, precision: str, tell_shape: bool
+    ) -> None:
+        make: Any = engine
+        self.engine = make(model, batches[0] if tell_shape and len(batches) == 1 else {}, threads, precision)
+        self.batches = batches
+        self.engine.feed(batches[0])
+
+    def run(self) -> Any:
+        if len(self.batches) == 1:
+            return self.engine.run()
+        for feeds in self.batches:
+            self.engine.feed(feeds)
+            result = self.engine.run()
+        return result
+
+    def output(self) -> Floats:
+        result = super().output()
+        self.is_slow |= len(self.batches) > 1
+        return result
+
+    def multiply_adds(self) -> list[int]:
+        """Those of the mean batch: in all, and in INT8."""
+        counts = []
+        for feeds in self.batches:
+            self.engine.feed(feeds)
+            counts.append(self.engine.multiply_adds())
+        return [sum(column) // len(counts) for column in zip(*counts, strict=True)]
 
 
 def prefix_of(symbol: Path) -> str:

@@ -48,8 +48,14 @@ NETWORKS = {
 }
 
 
+def weights_of(model: Path) -> str:
+    """What `make networks` noted: a name on the model hub, or "random"."""
+    entries = onnx.load(model, load_external_data=False).metadata_props
+    return next((str(entry.value) for entry in entries if entry.key == "weights"), "")
+
+
 def has_random_weights(model: Path) -> bool:
-    return any((entry.key, entry.value) == ("weights", "random") for entry in onnx.load(model).metadata_props)
+    return weights_of(model) == "random"
 
 
 def load_photos(folder: Path, size: int = IMAGE_SIZE) -> Images:

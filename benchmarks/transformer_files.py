@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import chdir
 from dataclasses import dataclass
 from functools import cache, partial
@@ -16,8 +16,11 @@ import onnx
 from accuracy_peers import Reader
 from accuracy_store import Store, digest
 from quantizers import qfuse_build
+from real_inputs import Array, Feeds
 from transformer_models import Transformer
 from worker import Worker
+
+Run = Callable[[Feeds], list[Array]]
 
 REPORT = "report.json"
 
@@ -26,6 +29,26 @@ REPORT = "report.json"
 def fingerprint(model: Transformer, store: Store) -> str:
     samples = (array for feeds in model.calibration(store) for array in feeds.values())
     return digest(model.eager_export(store).read_bytes(), *samples)
+
+
+def kept_outputs(store: Store, entry: str, start: Callable[[], Run], batches: Sequence[Feeds]) -> list[list[Array]]:
+    """Each batch's outputs are kept, and the engine starts only if one is missing."""
+    engine = cache(start)
+
+    def run(feeds: Feeds) -> list[Array]:
+        return engine()(feeds)
+
+    return [store.value(f"{entry}.outputs/{digest(*feeds.values())}", partial(run, feeds)) for feeds in batches]
+
+
+def in_onnxruntime(file: Path, store: Store) -> Run:
+    run = store.onnxruntime(file)
+    return lambda feeds: run(list(feeds.values()))
+
+
+def float_outputs(model: Transformer, store: Store, batches: Sequence[Feeds]) -> list[list[Array]]:
+    entry = f"{model.name}/{fingerprint(model, store)}/float"
+    return kept_outputs(store, entry, partial(in_onnxruntime, model.eager_export(store), store), batches)
 
 
 @dataclass(frozen=True)
@@ -111,7 +134,7 @@ def with_dynamic_ranges(optimized: bool, signed: bool, model: Transformer, store
 
 
 def with_static_ranges(model: Transformer, store: Store, path: Path) -> None:
-    from onnxruntime.quantization import QuantType, quantize_static
+    from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
     source, samples = model.eager_export(store).absolute(), Reader(model.calibration(store))
     with chdir(path.parent):
@@ -119,11 +142,11 @@ def with_static_ranges(model: Transformer, store: Store, path: Path) -> None:
             onnx.load(source),
             path,
             samples,
-            op_types_to_quantize=["MatMul"],
+            QuantFormat.QOperator,
+            ["MatMul"],
             per_channel=True,
             reduce_range=True,
             activation_type=QuantType.QUInt8,
-            extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul"]},
         )
 
 

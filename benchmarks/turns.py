@@ -4,7 +4,7 @@ import argparse
 import statistics
 import sys
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +12,8 @@ from engines import LONG_RUN, Engine
 from worker import Worker, WorkerError
 
 Entrant = TypeVar("Entrant", bound=Hashable)
+
+FAR_BEHIND = 1.3
 
 
 class Contest(ExitStack, Generic[Entrant]):
@@ -36,8 +38,11 @@ class Contest(ExitStack, Generic[Entrant]):
                 answers[entrant] = worker.call(method, *arguments)
         return answers
 
-    def time_in_turns(self) -> dict[Entrant, float]:
-        """Median milliseconds. Short alternating turns spread any drift, and any noisy neighbour, over all entrants."""
+    def time_in_turns(self, rivals: Collection[Entrant] = ()) -> dict[Entrant, float]:
+        """Median milliseconds. Short alternating turns spread any drift, and any noisy neighbour, over all entrants.
+
+        One of `rivals` that is far behind another gets no more turns.
+        """
         self.announce("timing")
         durations: dict[Entrant, list[float]] = {entrant: [] for entrant in self.workers}
         deadline = time.monotonic() + self.options.limit
@@ -45,10 +50,13 @@ class Contest(ExitStack, Generic[Entrant]):
             start = time.monotonic()
             for entrant, turn in self.ask_all("take_turn", self.options.turn).items():
                 durations[entrant] += turn
+            best = {rival: min(durations[rival]) for rival in rivals if rival in self.workers}
+            for rival in (rival for rival in best if best[rival] > FAR_BEHIND * min(best.values())):
+                del self.workers[rival]
             has_long_runs = any(turns and turns[-1] > LONG_RUN for turns in durations.values())
             if has_long_runs and 2 * time.monotonic() - start > deadline:
                 break
-        return {entrant: 1000 * statistics.median(durations[entrant]) for entrant in self.workers}
+        return {each: 1000 * statistics.median(durations[each]) for each in durations if each not in self.failures}
 
     @contextmanager
     def dropping_on_failure(self, *entrants: Entrant) -> Iterator[None]:
