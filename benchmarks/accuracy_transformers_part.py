@@ -53,7 +53,7 @@ def in_openvino(file: Path, store: Store) -> Run:
 
 
 PEERS: dict[str, tuple[Load, tuple[Recipe, ...]]] = {
-    "ONNX Runtime": (in_onnxruntime, (files.OPTIMIZED_SIGNED, files.OPTIMIZED_UNSIGNED)),
+    "ONNX Runtime": (in_onnxruntime, (files.OPTIMIZED_UNSIGNED,)),
     "NNCF": (in_openvino, (files.NNCF, files.NNCF_NARROW)),
 }
 
