@@ -21,7 +21,9 @@ struct RowRounding {
   float scale_of(float lowest, float highest) const { return std::max({highest / above, -lowest / below, least}); }
 };
 
-/// A row that is rounded so lies as its bytes, padded to whole cache lines, and one more line that describes them.
-constexpr int64_t scaled_row_bytes(int64_t length) { return round_up(length, cache_line) + cache_line; }
+/// A row that is rounded so lies as its bytes, and then notes on them. Both parts are whole cache lines.
+constexpr int64_t scaled_row_bytes(int64_t length) {
+  return round_up(length, cache_line) + round_up(round_up(length, cache_line) / 8 + 4, cache_line);
+}
 
 }  // namespace qfuse

@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/activations-inl.hpp"
+#include "kernels/tiles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
@@ -15,46 +16,71 @@ namespace {
 using namespace activations;
 using Kind = Stage::Kind;
 
+/// Rows that go through each operation side by side, since one alone would wait for its own results.
+constexpr int together = 4;
+
 /// Either GELU is relu(x) - a * tail(a), for a = |x|. The polynomial is the tail's eighth root up to 5.5, fitted so
 /// that the result is off by 2e-6 at most, which is far below what rounding the data costs.
 template <Kind kind>
-HWY_INLINE F32 short_gelu(F32 x) {
-  const F32 a = size_up_to(5.5F, x);
-  const auto polynomial = [&](float first, auto... others) __attribute__((always_inline)) {
-    F32 sum = all(first);
-    ((sum = hn::MulAdd(sum, a, all(others))), ...);
-    return sum;
-  };
-  F32 tail = kind == Kind::gelu
-                 ? polynomial(-0.00019095558F, 0.0019401472F, -0.0011111307F, -0.031715195F, -0.091496691F, 0.91700515F)
-                 : polynomial(3.6251885e-05F, -0.00046148311F, 0.0024234306F, -0.0013535064F, -0.031617788F,
-                              -0.091505153F, 0.91700517F);
-  for (int round = 0; round < 3; ++round) tail = hn::Mul(tail, tail);
-  return hn::NegMulAdd(a, tail, relu(x));
+HWY_INLINE void short_gelu(F32 (&x)[together]) {
+  static constexpr std::array exact{-0.00019095558F, 0.0019401472F, -0.0011111307F,
+                                    -0.031715195F,   -0.091496691F, 0.91700515F};
+  static constexpr std::array by_tanh{3.6251885e-05F, -0.00046148311F, 0.0024234306F, -0.0013535064F,
+                                      -0.031617788F,  -0.091505153F,   0.91700517F};
+  constexpr auto polynomial = kind == Kind::gelu ? std::span<const float>(exact) : by_tanh;
+  F32 a[together];
+  F32 tail[together];
+  unrolled<together>([&](int r) QFUSE_INLINE {
+    a[r] = size_up_to(5.5F, x[r]);
+    tail[r] = all(polynomial[0]);
+  });
+  unrolled<(polynomial.size() - 1) * together>([&](int i) QFUSE_INLINE {
+    tail[i % together] = pinned(hn::MulAdd(tail[i % together], a[i % together], all(polynomial[1 + i / together])));
+  });
+  unrolled<3 * together>(
+      [&](int i) QFUSE_INLINE { tail[i % together] = pinned(hn::Mul(tail[i % together], tail[i % together])); });
+  unrolled<together>([&](int r) QFUSE_INLINE { x[r] = hn::NegMulAdd(a[r], tail[r], relu(x[r])); });
 }
 
 /// `Kind::affine` stands for no activation.
-template <Kind kind, bool adds>
+template <Kind kind>
 void finish(const RowEnding::Job& job) {
   const auto [epilogue, buffers, rows, channels, sums, row_scales] = job;
   const Rows<float> output{reinterpret_cast<float*>(buffers.output.data), buffers.output.stride};
   const Rows<const float> addend{reinterpret_cast<const float*>(buffers.addend.data), buffers.addend.stride};
   const Stage stage = kind == Kind::clamp ? epilogue.stages[0] : Stage{};
-  const auto column = [&](int64_t channel, int64_t left) __attribute__((always_inline)) {
-    const F32 scale = load_up_to(f32, &epilogue.scale[channel], left);
-    const F32 bias = load_up_to(f32, &epilogue.bias[channel], left);
-    const int32_t* sum = sums.data + (channel - channels.begin);
-    HWY_UNROLL(1) for (int64_t row = rows.begin; row < rows.end; ++row, sum += sums.stride) {
-      F32 y = multiply_add(hn::Mul(load_as_floats(sum, lanes), all(row_scales[row - rows.begin])), scale, bias);
-      if constexpr (kind == Kind::clamp) y = clamp(y, all(stage.alpha), all(stage.beta));
-      if constexpr (kind == Kind::gelu || kind == Kind::gelu_tanh) y = short_gelu<kind>(y);
-      if constexpr (adds) y = hn::Add(y, load_up_to(f32, addend.data + row * addend.stride + channel, left));
-      store_up_to(y, f32, output.data + row * output.stride + channel, left);
-    }
+  const float* const scales = epilogue.scale.data();
+  const float* const biases = epilogue.bias.data();
+  const auto piece = [&](int64_t top, int64_t height, int64_t channel, int64_t left) QFUSE_INLINE {
+    const F32 scale = load_up_to(f32, scales + channel, left);
+    const F32 bias = load_up_to(f32, biases + channel, left);
+    F32 y[together];
+    unrolled<together>([&](int r) QFUSE_INLINE {
+      const int64_t row = top + (r < height ? r : 0);
+      const F32 sum = load_as_floats(sums.data + row * sums.stride + (channel - channels.begin), lanes);
+      y[r] = multiply_add(hn::Mul(sum, all(row_scales[row])), scale, bias);
+    });
+    if constexpr (kind == Kind::gelu || kind == Kind::gelu_tanh) short_gelu<kind>(y);
+    unrolled<together>([&](int r) QFUSE_INLINE {
+      if (r >= height) return;
+      const int64_t row = rows.begin + top + r;
+      if constexpr (kind == Kind::clamp) y[r] = clamp(y[r], all(stage.alpha), all(stage.beta));
+      if constexpr (kind == Kind::add)
+        y[r] = hn::Add(y[r], load_up_to(f32, addend.data + row * addend.stride + channel, left));
+      float* to = output.data + row * output.stride + channel;
+      store_up_to(y[r], f32, to, left);
+      // For the next panel: rows lie too far apart for the CPU to foresee them.
+      __builtin_prefetch(to + channels.size(), 1, 2);
+      if constexpr (kind == Kind::add)
+        __builtin_prefetch(addend.data + row * addend.stride + channel + channels.size(), 0, 2);
+    });
   };
-  int64_t channel = channels.begin;
-  for (; channel + lanes <= channels.end; channel += lanes) column(channel, lanes);
-  if (channel < channels.end) column(channel, channels.end - channel);
+  for (int64_t top = 0; top < rows.size(); top += together) {
+    const int64_t height = std::min<int64_t>(together, rows.size() - top);
+    int64_t channel = channels.begin;
+    for (; channel + lanes <= channels.end; channel += lanes) piece(top, height, channel, lanes);
+    if (channel < channels.end) piece(top, height, channel, channels.end - channel);
+  }
 }
 
 void scale_rows(const RowEnding::Job& job) {
@@ -68,13 +94,13 @@ void scale_rows(const RowEnding::Job& job) {
 auto choose(const Epilogue& epilogue) -> void (*)(const RowEnding::Job&) {
   const std::vector<Stage>& stages = epilogue.stages;
   if (epilogue.dtype != DType::f32 || stages.size() > 1) return nullptr;
-  if (stages.empty()) return finish<Kind::affine, false>;
+  if (stages.empty()) return finish<Kind::affine>;
   // clang-format off
   switch (stages[0].kind) {
-    case Kind::add: return epilogue.addend || epilogue.float_addend != DType::f32 ? nullptr : finish<Kind::affine, true>;
-    case Kind::clamp: return finish<Kind::clamp, false>;
-    case Kind::gelu: return finish<Kind::gelu, false>;
-    case Kind::gelu_tanh: return finish<Kind::gelu_tanh, false>;
+    case Kind::add: return epilogue.addend || epilogue.float_addend != DType::f32 ? nullptr : finish<Kind::add>;
+    case Kind::clamp: return finish<Kind::clamp>;
+    case Kind::gelu: return finish<Kind::gelu>;
+    case Kind::gelu_tanh: return finish<Kind::gelu_tanh>;
     default: return nullptr;
   }
   // clang-format on

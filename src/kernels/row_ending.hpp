@@ -20,17 +20,6 @@ class RowEnding {
 
   RowEnding(Epilogue epilogue, Isa isa);
 
-  /// A tile's rows lie too far apart for the CPU to foresee them.
-  void prefetch(const Buffers& buffers, Range rows, Range channels) const {
-    if (general_) return;
-    const auto fetch = [&](auto floats) {
-      for (int64_t row = rows.begin; floats.data && row < rows.end; ++row)
-        __builtin_prefetch(floats.data + (row * floats.stride + channels.begin) * 4, 1);
-    };
-    fetch(buffers.output);
-    if (buffers.addend.data != buffers.output.data) fetch(buffers.addend);
-  }
-
   /// It may overwrite the sums.
   void finish(const Buffers& buffers, Range rows, Range channels, Rows<int32_t> sums, const float* row_scales) const {
     own_({epilogue_, buffers, rows, channels, sums, row_scales});

@@ -13,13 +13,14 @@ namespace {
 
 constexpr int64_t macs_per_thread = 100'000;
 /// Threads that have this many rows each keep their own from step to step, although each then reads all the weights.
-constexpr int64_t own_rows = 32;
+constexpr int64_t own_rows = 16;
 
 class RowLayer final : public Int8Layer {
  public:
   RowLayer(const Int8Weights& weights, Epilogue epilogue, Isa isa, PageHeap& heap)
       : isa_(isa),
         gemm_(gemm_kernel(isa)),
+        parts_{weights.depth()},
         outputs_(weights.outputs),
         ending_(std::move(epilogue), isa),
 
@@ -43,9 +44,8 @@ class RowLayer final : public Int8Layer {
     const int64_t panel_parts = std::min(panels, ceil_div(tasks_for(threads), row_parts));
     return [=, this](const Buffers& buffers) {
       parallel_for(row_parts * panel_parts, threads, [&](int64_t index) {
-        const Range own = split_evenly(rows, row_parts, index / panel_parts);
-        const Range some = split_evenly(panels, panel_parts, index % panel_parts);
-        wrapping_ ? multiply_wrapping(buffers, own, some) : multiply(buffers, own, some);
+        run_task(buffers, split_evenly(rows, row_parts, index / panel_parts),
+                 split_evenly(panels, panel_parts, index % panel_parts));
       });
     };
   }
@@ -53,65 +53,41 @@ class RowLayer final : public Int8Layer {
  private:
   static constexpr int64_t max_task_rows = 256;
 
-  Range channels_of(int64_t panel) const { return {panel * width_, std::min((panel + 1) * width_, outputs_)}; }
-  static const uint8_t* row_at(const Buffers& buffers, int64_t row) {
-    return reinterpret_cast<const uint8_t*>(buffers.input.data) + row * buffers.input.stride;
-  }
-  static const RowNote& note_of(const Buffers& buffers, int64_t row) {
-    return RowNote::behind(row_at(buffers, row), buffers.input.stride);
-  }
-
-  void multiply_wrapping(const Buffers& buffers, Range rows, Range panels) const {
-    struct Part {
-      Range rows;
-      RunNorms norms;
-    };
-    constexpr int64_t height = WrappingGemm::tile_rows;
-    const int64_t tiles = ceil_div(rows.size(), height);
-    Part parts[ceil_div(max_task_rows, height)];
-    float scales[max_task_rows];
-    for (int64_t tile = 0; tile < tiles; ++tile) {
-      const Range part = split_evenly(rows.size(), tiles, tile);
-      parts[tile] = {{rows.begin + part.begin, rows.begin + part.end}, {}};
-      for (int64_t row = part.begin; row < part.end; ++row) {
-        const RowNote& note = note_of(buffers, rows.begin + row);
-        scales[row] = note.scale;
-        parts[tile].norms.cover(note.norms);
-      }
-    }
-    alignas(cache_line) int32_t sums[height * max_panel_width];
-    for (int64_t panel = panels.begin; panel < panels.end; ++panel)
-      for (int64_t tile = 0; tile < tiles; ++tile) {
-        const auto& [own, norms] = parts[tile];
-        ending_.prefetch(buffers, own, channels_of(panel));
-        wrapping_->multiply(panel,
-                            {{row_at(buffers, own.begin), buffers.input.stride}, own.size(), norms, sums, tile, tiles});
-        ending_.finish(buffers, own, channels_of(panel), {sums, width_}, scales + (own.begin - rows.begin));
-      }
-  }
-
-  void multiply(const Buffers& buffers, Range rows, Range panels) const {
+  void run_task(const Buffers& buffers, Range rows, Range panels) const {
+    const int64_t stride = buffers.input.stride;
+    const auto* first = reinterpret_cast<const uint8_t*>(buffers.input.data) + rows.begin * stride;
     const uint8_t* starts[max_task_rows];
     float scales[max_task_rows];
     for (int64_t row = 0; row < rows.size(); ++row) {
-      starts[row] = row_at(buffers, rows.begin + row);
-      scales[row] = note_of(buffers, rows.begin + row).scale;
+      starts[row] = first + row * stride;
+      scales[row] = *reinterpret_cast<const float*>(starts[row] + parts_.scale);
     }
-    const Rows<int32_t> sums{reinterpret_cast<int32_t*>(thread_scratch(rows.size() * width_ * 4)), width_};
-    for (const auto& [channels, weights, quads] : std::span(packed_.panels).subspan(panels.begin, panels.size())) {
-      gemm_.multiply[(channels.size() - 1) / gemm_.lanes]({starts,
-                                                           rows.size(),
-                                                           &offsets_[quads.begin],
-                                                           quads.size(),
-                                                           weights,
-                                                           &packed_.start[channels.begin],
-                                                           {.sums = sums}});
-      ending_.finish(buffers, rows, channels, sums, scales);
+    const int64_t sum_count = rows.size() * width_;
+    auto* sums = reinterpret_cast<int32_t*>(
+        thread_scratch((sum_count + (wrapping_ ? wrapping_->norm_count(rows.size()) : 0)) * 4));
+    auto* norms = reinterpret_cast<RunNorms*>(sums + sum_count);
+    if (wrapping_) wrapping_->cover_norms({first + parts_.norms, stride}, rows.size(), norms);
+
+    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+      if (wrapping_) {
+        wrapping_->multiply(panel, {{first, stride}, rows.size(), norms, sums});
+      } else {
+        const auto& [channels, weights, quads] = packed_.panels[panel];
+        gemm_.multiply[(channels.size() - 1) / gemm_.lanes]({starts,
+                                                             rows.size(),
+                                                             &offsets_[quads.begin],
+                                                             quads.size(),
+                                                             weights,
+                                                             &packed_.start[channels.begin],
+                                                             {.sums = {sums, width_}}});
+      }
+      ending_.finish(buffers, rows, {panel * width_, std::min((panel + 1) * width_, outputs_)}, {sums, width_}, scales);
     }
   }
 
   Isa isa_;
   GemmKernel gemm_;
+  ScaledRow parts_;
   int64_t outputs_;
   RowEnding ending_;
 

@@ -54,8 +54,7 @@ HWY_INLINE float scale_of(const RowQuantizer::Settings& settings, const float* r
 }
 
 /// The bytes of a cache line are two blocks. Even lanes hold the first halves of their quads.
-HWY_INLINE RunNorms norms_of(const uint8_t* row, int64_t bytes, int32_t zero_point) {
-  if constexpr (lanes < 8) return {};
+HWY_INLINE void note_norms(uint8_t* row, ScaledRow parts, int32_t zero_point) {
   const hn::CappedTag<int32_t, 8> pairs;
   const hn::Repartition<int16_t, decltype(pairs)> words;
   const hn::Rebind<uint8_t, decltype(words)> levels;
@@ -63,17 +62,21 @@ HWY_INLINE RunNorms norms_of(const uint8_t* row, int64_t bytes, int32_t zero_poi
     const auto x = hn::Sub(hn::PromoteTo(words, hn::Load(levels, row + first)), hn::Set(words, zero_point));
     return hn::WidenMulPairwiseAdd(pairs, x, x);
   };
-  auto single = hn::Zero(pairs);
-  auto twice = hn::Zero(pairs);
-  for (int64_t first = 0; first < bytes; first += cache_line) {
+  const auto in_units = [&](auto halves) QFUSE_INLINE {
+    return hn::ShiftRight<RunNorms::unit_bits>(
+        hn::Add(hn::Max(halves, hn::Shuffle2301(halves)), hn::Set(pairs, (1 << RunNorms::unit_bits) - 1)));
+  };
+  auto* norms = reinterpret_cast<RunNorms*>(row + parts.norms);
+  for (int64_t first = 0; first < parts.padded; first += cache_line) {
     const auto a = hn::Add(squares(first), squares(first + 16));
     const auto b = hn::Add(squares(first + 32), squares(first + 48));
     auto both = hn::Add(hn::ConcatLowerLower(pairs, b, a), hn::ConcatUpperUpper(pairs, b, a));
     both = hn::Add(both, hn::Shuffle1032(both));
-    single = hn::Max(single, both);
-    twice = hn::Max(twice, hn::Add(both, hn::ConcatLowerUpper(pairs, both, both)));
+    const auto single = in_units(both);
+    const auto twice = in_units(hn::Add(both, hn::ConcatLowerUpper(pairs, both, both)));
+    *norms++ = {static_cast<int16_t>(hn::GetLane(single)), static_cast<int16_t>(hn::GetLane(twice))};
+    *norms++ = {static_cast<int16_t>(hn::GetLane(hn::UpperHalf(hn::Half<decltype(pairs)>(), single))), RunNorms::never};
   }
-  return {hn::ReduceMax(pairs, single), hn::ReduceMax(pairs, twice)};
 }
 
 template <bool with_norms>
@@ -81,15 +84,16 @@ void quantize(const RowQuantizer::Settings& settings, Rows<const float> from, in
   const int64_t stride = scaled_row_bytes(settings.length);
   const int32_t zero_point = settings.rounding.zero_point;
   const I16 zero = hn::Set(i16, static_cast<int16_t>(zero_point));
-  const auto note = [&](int64_t row) { return reinterpret_cast<RowNote*>(to + (row + 1) * stride - cache_line); };
+  const ScaledRow parts{settings.length};
+  const auto scale = [&](int64_t row) -> float& { return *reinterpret_cast<float*>(to + row * stride + parts.scale); };
   // A few rows at a time, since each pass ends in a long wait.
   constexpr int64_t together = 2;
   for (int64_t top = 0; top < rows; top += together) {
     const int64_t bottom = std::min(top + together, rows);
-    for (int64_t row = top; row < bottom; ++row) note(row)->scale = scale_of(settings, from.data + row * from.stride);
+    for (int64_t row = top; row < bottom; ++row) scale(row) = scale_of(settings, from.data + row * from.stride);
     for (int64_t row = top; row < bottom; ++row)
       for_each_four(settings, from.data + row * from.stride,
-                    [bytes = to + row * stride, factor = all(1 / note(row)->scale), zero](int64_t column, const F32* x)
+                    [bytes = to + row * stride, factor = all(1 / scale(row)), zero](int64_t column, const F32* x)
                         QFUSE_INLINE {
                           const auto words = [&](int v) QFUSE_INLINE {
                             return hn::SaturatedAdd(hn::ReorderDemote2To(i16, round_in_range(hn::Mul(x[v], factor)),
@@ -98,8 +102,8 @@ void quantize(const RowQuantizer::Settings& settings, Rows<const float> from, in
                           };
                           hn::Store(in_lane_order(hn::ReorderDemote2To(u8, words(0), words(2))), u8, bytes + column);
                         });
-    for (int64_t row = top; with_norms && row < bottom; ++row)
-      note(row)->norms = norms_of(to + row * stride, stride - cache_line, zero_point);
+    for (int64_t row = top; with_norms && lanes >= 8 && row < bottom; ++row)
+      note_norms(to + row * stride, parts, zero_point);
   }
 }
 

@@ -9,15 +9,15 @@
 
 namespace qfuse::kernels {
 
-/// What follows the bytes of a row that has a scale of its own.
-struct RowNote {
-  float scale = 0;
-  /// Of its levels, less their zero point. Only on CPUs that have a `WrappingGemm`.
-  RunNorms norms{};
-
-  static const RowNote& behind(const uint8_t* row, int64_t stride) {
-    return *reinterpret_cast<const RowNote*>(row + stride - cache_line);
-  }
+/// Where the parts of a row that has a scale of its own lie, in bytes from its start.
+struct ScaledRow {
+  int64_t length;
+  /// Its levels, padded with the zero point.
+  int64_t padded = round_up(length, cache_line);
+  /// RunNorms for each block of them, less their zero point. Only on CPUs that have a `WrappingGemm`.
+  int64_t norms = padded;
+  /// A float.
+  int64_t scale = norms + padded / wrapping_block * int64_t{sizeof(RunNorms)};
 };
 
 /// Turns rows of floats into rows of `scaled_row_bytes`. A row that has a NaN gets that for its scale.

@@ -33,50 +33,54 @@ auto largest_squared_norm(std::span<const T> levels, int64_t run = wrapping_bloc
   return largest;
 }
 
-/// Such norms for runs of one block and of two.
+/// Such norms of a row, for the runs of one and of two blocks that start at a block. They are rounded up to units.
 struct RunNorms {
-  int32_t single = 0;
-  int32_t twice = 0;
+  static constexpr int unit_bits = 6;
+  /// For a run that is not aligned.
+  static constexpr int16_t never = INT16_MAX;
 
-  void cover(RunNorms other) { *this = {std::max(single, other.single), std::max(twice, other.twice)}; }
+  int16_t single = 0;
+  int16_t twice = 0;
 };
 
 /// The weights of a matrix, in panels of two vectors of channels.
 class WrappingGemm {
  public:
-  static constexpr int64_t tile_rows = 6;
+  static constexpr int64_t tile_rows = 5;
 
-  struct Tile {
+  struct Product {
     /// Padded to whole cache lines.
     Rows<const uint8_t> rows;
     int64_t row_count;
-    RunNorms norms;
+    /// [tile][block], from `cover_norms`.
+    const RunNorms* norms;
     /// [row][channel of the panel]
     int32_t* sums;
-    /// The tiles that take this panel in turn each fetch their share of the next.
-    int64_t index;
-    int64_t tiles;
   };
   /// For each block, what its sums start from, and then its quads.
   struct Panel {
     const int8_t* weights = nullptr;
     int64_t blocks = 0;
     int32_t zero_point = 0;
-    RunNorms norms{};
-    int32_t half_block_norm = 0;
+    /// The largest norms of rows that suit runs of 2, 4, 8 and 16 quads.
+    std::array<int32_t, 4> limits{};
   };
 
   static bool serves(Isa isa);
   /// Nothing if the instruction set has a better way, or the products of two neighbouring weights could saturate.
   static std::optional<WrappingGemm> pack(const Int8Weights& weights, Isa isa, PageHeap& heap);
 
+  /// The largest norms of each tile's rows, from those of each row. Their stride counts bytes.
+  void cover_norms(Rows<const uint8_t> norms, int64_t row_count, RunNorms* largest) const;
+  int64_t norm_count(int64_t row_count) const { return ceil_div(row_count, tile_rows) * panels_[0].blocks; }
+
   int64_t panel_width() const { return width_; }
-  void multiply(int64_t panel, const Tile& tile) const { multiply_(panels_[panel], tile); }
+  void multiply(int64_t panel, const Product& product) const { multiply_(panels_[panel], product); }
 
  private:
   int64_t width_ = 0;
   std::vector<Panel> panels_;
-  void (*multiply_)(const Panel&, const Tile&) = nullptr;
+  void (*multiply_)(const Panel&, const Product&) = nullptr;
 };
 
 }  // namespace qfuse::kernels

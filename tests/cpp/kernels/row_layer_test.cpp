@@ -100,7 +100,7 @@ TEST_P(RowLayer, MatchesHoweverItIsSplit) {
 // Levels that are in line with the weights reach the bound on their sum, which the sweep takes past 16 bits for each
 // length of a run.
 TEST_P(RowLayer, IsExactAroundTheLimitOfEachRun) {
-  for (const int level : {31, 32, 33, 63, 64, 65, 127})
+  for (const int level : {15, 16, 17, 31, 32, 33, 45, 46, 63, 64, 65, 90, 91, 127})
     for (const int weight : {64, -64, 32, -32})
       run_case([&](Dice& dice) {
         SCOPED_TRACE(std::format("{} and {}", level, weight));
