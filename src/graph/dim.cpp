@@ -22,6 +22,12 @@ struct Unknown {
 // Beyond this a formula is of no use to a fusion, and repeated products would make it grow without bound.
 constexpr size_t max_formula_size = 64;
 
+/// Whether it is some unknown share of `whole`, which therefore is what the two broadcast to.
+bool is_part_of(const Dim& part, const Dim& whole) {
+  const std::optional<Dim::Step> step = part.last_step();
+  return step && step->operation == '/' && step->left == whole && !step->right.has_formula();
+}
+
 }  // namespace
 
 struct Dim::Atom : std::variant<Symbol, Quotient, Unknown> {
@@ -248,10 +254,10 @@ Dims broadcast(const Dims& a, const Dims& b) {
   const Dims& shorter = a.size() >= b.size() ? b : a;
   for (size_t axis = result.size() - shorter.size(); const Dim& other : shorter) {
     Dim& size = result[axis++];
-    if (other == 1 || other == size) continue;
+    if (other == 1 || other == size || is_part_of(other, size)) continue;
     if (size != 1 && never_equal(size, other))
       fail("the shapes {} and {} cannot be broadcast", bracketed(a), bracketed(b));
-    if (size == 1 || other.is_constant())
+    if (size == 1 || other.is_constant() || is_part_of(size, other))
       size = other;
     else if (!size.is_constant())
       size = Dim::unknown();  // Either may turn out to be 1.

@@ -44,6 +44,9 @@ Dim symbolic_count(const Dim& size, const Dim& start, const Dim& end, const Dim&
   if (!step.is_constant() || step.value() < 0) return Dim::unknown();
   const std::optional<Dim> first = from_front(start, size);
   const std::optional<Dim> past = from_front(end, size);
+  // A table of positions that is cut to a sequence's length gives all of that length, or an unknown share of it.
+  if (first == 0 && past && step == 1 && !past->is_constant() && size.is_constant() && size.value() > 1)
+    return floor_div(*past, Dim::unknown());
   if (!first || !past || (past != 0 && !(size - *past).never_negative())) return Dim::unknown();
   const Dim count = ceil_div(*past - *first, Dim(std::min(step.value(), beyond_any_size)));
   return count == size || count.never_negative() ? count : Dim::unknown();

@@ -38,6 +38,7 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Pre
   simplify(rewriter);
   fold_sizes(rewriter);
   match_row_scales(rewriter);
+  match_attention(rewriter);
   type_quantized_values(rewriter);
   map_bytes(rewriter, false);
   select_norms(rewriter);

@@ -36,6 +36,8 @@ void fold_pads(Rewriter& rewriter);
 void fold_sizes(Rewriter& rewriter);
 /// Turns a Q/DQ pair that has a scale for each token into RoundRows.
 void match_row_scales(Rewriter& rewriter);
+/// Turns attention into Attend, with its masks in the smallest form that means the same.
+void match_attention(Rewriter& rewriter);
 /// Turns Q/DQ pairs into quantized values, with a Pointwise on either side.
 void type_quantized_values(Rewriter& rewriter);
 /// Turns the elementwise nodes between one quantized value and the next into a table, or into bounds.

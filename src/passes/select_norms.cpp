@@ -82,8 +82,6 @@ Value* formula_to_norm(Match& m) {
   return m.emit(Normalize{variance->axes, *added, centers}, {centers ? source : m[x]});
 }
 
-bool is_reshape(const Node& node) { return node.op.reshapes(); }
-
 /// PyTorch's GroupNorm: an instance norm of the image with one channel for each group.
 Value* instances_to_groups(Match& m) {
   Normalize norm = op_of<Normalize>(m.node(inner));

@@ -1,8 +1,10 @@
 #include "ops/checks.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/matmul.hpp"
 #include "ops/movement.hpp"
 #include "ops/reduce.hpp"
 #include "ops/shape.hpp"
+#include "passes/meanings.hpp"
 #include "passes/passes.hpp"
 #include "passes/vocabulary.hpp"
 
@@ -60,6 +62,25 @@ Value* remove_cast(Match& m) {
   return &first == &m.root() ? nullptr : first.output();
 }
 
+/// GPT-2 flattens batch and tokens around each Gemm, which keeps what follows from joining it.
+Value* unflatten_gemm(Match& m) {
+  const Node& node = m.node(inner);
+  const Gemm& gemm = op_of<Gemm>(node);
+  const Dims& from = m[x]->type.shape;
+  const Dims& to = m.root().output()->type.shape;
+  if (!m[weights]->constant || gemm.transA != 0 || gemm.alpha != 1 || gemm.beta != 1 || !as_linear_map(node) ||
+      from.size() < 3 || from.back() != node.input(0)->type.shape[1] || to.size() != from.size() ||
+      to.back() != m[inner]->type.shape[1] || !std::equal(from.begin(), from.end() - 1, to.begin()))
+    return nullptr;
+  Value* matrix = m[weights];
+  if (gemm.transB != 0) {
+    matrix = m.constant(Op(Transpose{}).evaluate({&matrix->constant, 1})[0]);
+    matrix->name = m[weights]->name;
+  }
+  Value* product = m.emit(node, MatMul{}, {m[x], matrix});
+  return node.input(2) ? m.emit(node, Add{}, {product, node.input(2)}) : product;
+}
+
 }  // namespace
 
 void simplify(Rewriter& rewriter) {
@@ -71,6 +92,8 @@ void simplify(Rewriter& rewriter) {
       {{}, op<Max>(x, y).commutative().where(writes_float), bound_to_clip},
       {{}, op<Gather>(x, y), gather_to_slice},
       {fusion::remove_casts, op<Cast>(x), remove_cast},
+      {fusion::reshape_view, node(is_reshape, op<Gemm>(node(is_reshape, x).shared(), weights).as(inner)),
+       unflatten_gemm},
   };
   rewriter.apply(rules);
   sink_transposes(rewriter);

@@ -38,6 +38,7 @@ inline std::vector<Value*> inputs_with(const Node& node, Value* first) {
   return inputs;
 }
 
+inline bool is_reshape(const Node& node) { return node.op.reshapes(); }
 inline bool is_view(const Node& node) { return node.op.is_view(); }
 
 /// One that a kernel runs, on floats or on quantized values.

@@ -93,24 +93,23 @@ Terms attention(Expansion& g) {
   const Bias bias = attention_bias(g, query, key);
   // A query that may see no key gives zeros. Its bias is dropped, so that no NaN arises on the way.
   Term finite_bias = bias.term;
-  Term seeing;
+  Term is_blind;
   if (bias.may_hide_all_keys) {
     const Term rows = bias.term.rank() > 0 ? bias.term.reduce("ReduceMax", {-1}) : bias.term;
-    const Term is_blind = g("IsInf", {rows}, {{"detect_positive", 0}});
+    is_blind = g("IsInf", {rows}, {{"detect_positive", 0}});
     finite_bias = g("Where", {is_blind, query.like(0), bias.term});
-    seeing = g("Not", {is_blind}).cast(query.type().dtype);
   }
-  const auto unless_blind = [&](Term x) { return seeing ? x * seeing : x; };
   const Term scores = bias.term ? capped + finite_bias : capped;
   const bool in_float64 = g.dtype("softmax_precision", DType::f32) == DType::f64;
-  const Term weights = g("Softmax", {in_float64 ? scores.cast(DType::f64) : scores}).cast(query.type().dtype);
-  const Term result = join_heads(g, unless_blind(multiply_heads(g, weights, value.cast(query.type().dtype))));
+  Term weights = g("Softmax", {in_float64 ? scores.cast(DType::f64) : scores}).cast(query.type().dtype);
+  if (is_blind) weights = g("Where", {is_blind, query.like(0), weights});
+  const Term result = join_heads(g, multiply_heads(g, weights, value.cast(query.type().dtype)));
 
   const int64_t stage = g.integer("qk_matmul_output_mode", 0);
   require(stage >= 0 && stage <= 3, "qk_matmul_output_mode cannot be {}", stage);
   Term shown = stage == 0 ? raw : capped;
   if (g.wants_output(3) && stage == 2 && bias.term) shown = capped + bias.term;
-  if (g.wants_output(3) && stage == 3) shown = unless_blind(weights);
+  if (g.wants_output(3) && stage == 3) shown = weights;
   return {result, key, value, shown};
 }
 
