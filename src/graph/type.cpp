@@ -27,7 +27,8 @@ int64_t normalize_axis(int64_t axis, int64_t rank) {
 
 Fact Fact::of(Tensor constant) {
   Fact fact{type_of(constant), std::move(constant)};
-  const bool holds_sizes = fact.type.dtype == DType::i64 || fact.type.dtype == DType::i32;
+  const bool holds_sizes =
+      fact.type.dtype == DType::i64 || fact.type.dtype == DType::i32 || fact.type.dtype == DType::boolean;
   if (holds_sizes && fact.type.rank() <= 1 && fact.constant.size() <= longest_size_list)
     fact.contents = to_dims(fact.constant.to_vector<int64_t>());
   return fact;

@@ -139,7 +139,9 @@ Value* AttentionOperand::emit(Match& m, const Dim& batch, int64_t heads, int64_t
     const auto axes = axes_from(start, batch, heads, repeats);
     if (!axes) continue;
     const Dim offset = walk_from(start).value().offset;
-    if (Value* rows = emit_rows(m, chain_[start], *axes, offset, shape)) return rows;
+    // A view further down is not dense, so that joining its heads would copy it.
+    const bool is_first = start == 0 || !walk_from(start - 1);
+    if (Value* rows = is_first ? emit_rows(m, chain_[start], *axes, offset, shape) : nullptr) return rows;
     if (Walk::of(*axes, offset) == Walk::dense(chain_[start]->type.shape)) return emit_reshape(m, chain_[start], shape);
   }
   Value* all = emit_operand(m);

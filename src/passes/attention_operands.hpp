@@ -22,6 +22,8 @@ class AttentionOperand {
 
   /// How many heads its source has in a row, where its leading axes hold both batch and heads.
   std::optional<int64_t> heads_in_source() const;
+  /// Its matrices may hold the tokens of several heads, one below the other.
+  void unstack(const Dim& tokens) { tokens_ = tokens; }
   /// How many neighbours among its `heads` are the same.
   int64_t repeats(const Dim& batch, int64_t heads) const;
   /// Gives it a form that Attend takes, with one of each `repeats` heads.

@@ -42,7 +42,11 @@ std::vector<Tensor> folded_outputs(const Node& node, bool weights_too) {
   outputs.reserve(node.outputs.size());
   for (const Value* output : node.outputs) outputs.push_back(*output);
   return in_context([&] { return to_string(node); },
-                    [&] { return constant_outputs(node.op, node.operands(), outputs); });
+                    [&] {
+                      // Its sizes may follow from constants that have only just been folded.
+                      if (may_fold && !all_constant(outputs[0].type.shape)) outputs = node.op.infer(node.operands());
+                      return constant_outputs(node.op, node.operands(), outputs);
+                    });
 }
 
 /// Puts the branch that an If always takes in its place. Returns the first node that may be new.

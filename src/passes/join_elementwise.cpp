@@ -146,7 +146,8 @@ Value* from_operator(Match& m) {
   const DType result = node.output()->type.dtype;
   // Any other cast would be rounded twice on its way through float32.
   const bool converts = node.op.is<Cast>() && !node.input(0)->type.quantization &&
-                        (result == DType::f32 || (is_16_bit_float(result) && is_float32(node.input(0))));
+                        (result == DType::f32 || (result == DType::boolean && is_integer(node.input(0)->type.dtype)) ||
+                         (is_16_bit_float(result) && is_float32(node.input(0))));
   if (!converts && (!suits_terms(node.output()) || node.inputs.size() > Formula::max_inputs ||
                     !std::ranges::all_of(node.inputs, suits_terms)))
     return nullptr;

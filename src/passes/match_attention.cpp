@@ -28,6 +28,7 @@ const Value* needed_elsewhere(const Graph& graph, const AttentionPath& path, con
       const Node* next = i + 1 < values->size() ? (*values)[i + 1]->producer : end;
       const auto is_inside = [&](const Node* reader) {
         if (reader == next) return std::ranges::count(next->inputs, value) == 1;
+        if (reader->op.is<ShapeOf>()) return true;
         return reader->op.is<IsNaN>() && next->op.is<Where>() && values == &path.after &&
                reader->output()->readers == std::vector{next->output()->producer} && !graph.is_output(reader->output());
       };
@@ -43,7 +44,8 @@ std::vector<Dims> shapes_along(const std::vector<const Value*>& values, Dims sha
   for (const Value* value : values) {
     const Dims& next = value->type.shape;
     if (value->producer->op.reshapes()) {
-      if (next.size() < 2 || next.back() != shape.back() || product(next) != product(shape)) return {};
+      if (next.size() < 2 || next.back() != shape.back()) return {};
+      if (next.rbegin()[1] != shape.rbegin()[1] && product(next) != product(shape)) return {};
       shape = next;
     }
     const auto keeps = [](const Dim& size, const Dim& after) { return size != 1 || after == 1; };
@@ -112,6 +114,7 @@ class Recognition {
         std::gcd(operands[1].repeats(keys->batch, keys->heads), operands[2].repeats(values->batch, values->heads));
     attending_.key_heads = keys->heads / repeats;
     const bool shares_queries = path_.scores->input(0)->type.shape != with_last(scores, path_.scores->input(0));
+    operands[0].unstack(queries);
     Value* query = operands[0].emit(m_, shares_queries ? 1 : batch, attending_.heads, 1);
     if (shares_queries) {
       Dims all = query->type.shape;
@@ -172,7 +175,7 @@ class Recognition {
   /// Any split of the leading axes is right. The file's own keeps the operands and the masks simple.
   Dims grid_shape(const AttentionOperand& queries) const {
     const Dims& shape = before_.back();
-    const Dim matrices = product(leading(shape));
+    const Dim matrices = product(leading(before_[0].rbegin()[1] == shape.rbegin()[1] ? before_[0] : shape));
     std::vector<Dim> candidates;
     for (const Dims& stage : {shape, before_.front()})
       if (stage.size() > 3) candidates.push_back(stage.rbegin()[2]);

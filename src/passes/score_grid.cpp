@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/float16.hpp"
+#include "base/strided.hpp"
 #include "ops/checks.hpp"
 #include "ops/indexing.hpp"
 #include "ops/logic.hpp"
@@ -41,6 +42,13 @@ bool is_elementwise(const Node& node) {
 }
 
 bool has_numbers(const Tensor& t) { return t && t.size() > 0 && !is_16_bit_float(t.dtype()); }
+
+Value column_of(const Tensor& table, int64_t index) {
+  Value column;
+  static_cast<Fact&>(column) =
+      Fact::of(gather_elements(table, Layout::dense(table.shape()).sliced(table.rank() - 1, index, 1)));
+  return column;
+}
 
 bool steps_by_one(const Node& slice) {
   const Value* steps = slice.input(4);
@@ -134,18 +142,22 @@ std::optional<Spread> ScoreGrid::looked_up(const Spread& spread) const {
   Spread indices{node.input(1), spread.axes};
   Spread result{node.input(0)};
   std::vector<Spread> columns;
+  std::list<Value> parts;
   if (const auto* gather = node.op.as<Gather>(); gather && normalize_axis(gather->axis, std::ssize(data)) == 0) {
     indices.axes.resize(indices.value->type.rank());
     columns = {indices};
   } else if (const auto* picker = node.op.as<GatherND>(); picker && picker->batch_dims == 0) {
-    const Node* list = indices.value->producer;
-    const int64_t rank = indices.value->type.rank();
-    if (!list || !list->op.is<Concat>() || normalize_axis(op_of<Concat>(*list).axis, rank) != rank - 1 ||
-        indices.value->type.shape.back() != std::ssize(list->inputs))
-      return std::nullopt;
-    indices.axes.resize(rank - 1);
+    const int64_t last = indices.value->type.rank() - 1;
+    indices.axes.resize(last);
     indices.axes.push_back(0);
-    for (Value* column : list->inputs) columns.push_back({column, indices.axes});
+    if (const Tensor& table = indices.value->constant)
+      for (int64_t i = 0; i < table.shape().back(); ++i)
+        columns.push_back({&parts.emplace_back(column_of(table, i)), indices.axes});
+    if (const Node* list = made_by<Concat>(indices.value);
+        list && normalize_axis(op_of<Concat>(*list).axis, last + 1) == last)
+      for (Value* column : list->inputs)
+        if (column->type.shape.back() == 1) columns.push_back({column, indices.axes});
+    if (indices.value->type.shape.back() != std::ssize(columns)) return std::nullopt;
   } else {
     return std::nullopt;
   }

@@ -69,15 +69,23 @@ Value* unflatten_gemm(Match& m) {
   const Dims& from = m[x]->type.shape;
   const Dims& to = m.root().output()->type.shape;
   if (!m[weights]->constant || gemm.transA != 0 || gemm.alpha != 1 || gemm.beta != 1 || !as_linear_map(node) ||
-      from.size() < 3 || from.back() != node.input(0)->type.shape[1] || to.size() != from.size() ||
-      to.back() != m[inner]->type.shape[1] || !std::equal(from.begin(), from.end() - 1, to.begin()))
+      from.size() < 3 || to.size() < 3 || to.back() != m[inner]->type.shape[1] || !m[y]->contents ||
+      std::ranges::count(*m[y]->contents, 0) > 0)
     return nullptr;
+  Dims tokens = to;
+  tokens.back() = m[weights]->type.shape[gemm.transB != 0 ? 1 : 0];
+  Value* data = m[x];
+  if (from != tokens) {
+    Value* outer = m.emit(Slice{}, {m[y], list(m, {0}), list(m, {-1})});
+    data = m.emit(m.root().op, {data, m.emit(Concat{}, {outer, list(m, {tokens.back().value()})})});
+  }
   Value* matrix = m[weights];
   if (gemm.transB != 0) {
     matrix = m.constant(Op(Transpose{}).evaluate({&matrix->constant, 1})[0]);
     matrix->name = m[weights]->name;
   }
-  Value* product = m.emit(node, MatMul{}, {m[x], matrix});
+  Value* product = m.emit(node, MatMul{}, {data, matrix});
+  product->type = m.root().output()->type;
   return node.input(2) ? m.emit(node, Add{}, {product, node.input(2)}) : product;
 }
 
@@ -92,8 +100,7 @@ void simplify(Rewriter& rewriter) {
       {{}, op<Max>(x, y).commutative().where(writes_float), bound_to_clip},
       {{}, op<Gather>(x, y), gather_to_slice},
       {fusion::remove_casts, op<Cast>(x), remove_cast},
-      {fusion::reshape_view, node(is_reshape, op<Gemm>(node(is_reshape, x).shared(), weights).as(inner)),
-       unflatten_gemm},
+      {fusion::reshape_view, op<Reshape>(op<Gemm>(node(is_reshape, x).shared(), weights).as(inner), y), unflatten_gemm},
   };
   rewriter.apply(rules);
   sink_transposes(rewriter);

@@ -1,6 +1,7 @@
 #include "base/strided.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/movement.hpp"
+#include "ops/reduce.hpp"
 #include "ops/shape.hpp"
 #include "passes/meanings.hpp"
 #include "passes/passes.hpp"
@@ -47,6 +48,9 @@ Value* sink(Match& m) {
     return is_constant_or_absent(input) || (leaves_image(input) && input->type.rank() == rank);
   };
   if (!std::ranges::all_of(root.inputs, can_move)) return nullptr;
+  // The search for a row's scale stays next to the value that it is for.
+  const std::vector<Node*>& readers = root.output()->readers;
+  if (root.op.is<Abs>() && readers.size() == 1 && readers[0]->op.is<ReduceMax>()) return nullptr;
   AxisOrder back = row_major(rank);
   std::rotate(back.begin() + 1, back.end() - 1, back.end());
   std::vector<Value*> inputs = root.inputs;

@@ -25,10 +25,11 @@ Term join_heads(Expansion& g, Term x) {
 }
 
 /// Where several heads of `x` share a head of `shared`, their rows are stacked, so that nothing is repeated.
-Term multiply_heads(Expansion& g, Term x, Term shared) {
-  if (x.type().shape[1] == shared.type().shape[1]) return g("MatMul", {x, shared});
-  const Term stacked = x.reshape({x.size(0), shared.size(1), x.size(1) / shared.size(1) * x.size(2), x.size(3)});
-  return g("MatMul", {stacked, shared}).reshape({x.sizes(0, 3), shared.size(3)});
+Term multiply_heads(Expansion& g, Term x, Term shared, Term query) {
+  if (query.type().shape[1] == shared.type().shape[1]) return g("MatMul", {x, shared});
+  const Term rows = query.size(1) / shared.size(1) * query.size(2);
+  const Term stacked = x.reshape({query.size(0), shared.size(1), rows, shared.size(2)});
+  return g("MatMul", {stacked, shared}).reshape({query.sizes(0, 3), shared.size(3)});
 }
 
 struct Bias {
@@ -87,7 +88,7 @@ Terms attention(Expansion& g) {
     value = g.concat({g.input(5, 4), value}, 2);
   }
 
-  const Term raw = multiply_heads(g, query, key.transpose({0, 1, 3, 2})) * attention_scale(g, query);
+  const Term raw = multiply_heads(g, query, key.transpose({0, 1, 3, 2}), query) * attention_scale(g, query);
   const float cap = g.real("softcap", 0);
   const Term capped = cap > 0 ? g("Tanh", {raw / cap}) * cap : raw;
   const Bias bias = attention_bias(g, query, key);
@@ -103,7 +104,7 @@ Terms attention(Expansion& g) {
   const bool in_float64 = g.dtype("softmax_precision", DType::f32) == DType::f64;
   Term weights = g("Softmax", {in_float64 ? scores.cast(DType::f64) : scores}).cast(query.type().dtype);
   if (is_blind) weights = g("Where", {is_blind, query.like(0), weights});
-  const Term result = join_heads(g, multiply_heads(g, weights, value.cast(query.type().dtype)));
+  const Term result = join_heads(g, multiply_heads(g, weights, value.cast(query.type().dtype), query));
 
   const int64_t stage = g.integer("qk_matmul_output_mode", 0);
   require(stage >= 0 && stage <= 3, "qk_matmul_output_mode cannot be {}", stage);
