@@ -8,6 +8,7 @@
 #include "ops/internal.hpp"
 #include "ops/matmul.hpp"
 #include "ops/normalization.hpp"
+#include "ops/packing.hpp"
 #include "ops/quantization.hpp"
 #include "ops/shape.hpp"
 #include "passes/passes.hpp"
@@ -143,7 +144,7 @@ bool depends_on_data(const Value* value) {
     pending.pop_back();
     if (next == nullptr || next->constant || !seen.insert(next).second) continue;
     const Node* node = next->producer;
-    if (node && node->op.is<Sizes, ShapeOf, Size, Planned>()) continue;
+    if (node && node->op.is<Sizes, InferredSizes, ShapeOf, Size, Planned>()) continue;
     if (node == nullptr || !node->op.can_fold() || as_linear_map(*node)) return true;
     pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
   }

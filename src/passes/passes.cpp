@@ -28,10 +28,11 @@ void check_precision(const Graph& graph, const Precision& precision) {
       fail("'{}' names no node that runs, so it cannot be kept in float{}", pattern, suggest_near(pattern, names));
 }
 
-std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Precision& precision) {
+Optimized optimize(Graph& graph, const Switches& switches, const Precision& precision, bool skip_padding) {
   using namespace passes;
   graph.remove_unused();
-  Rewriter rewriter(graph, [&](std::string_view fusion) { return switches.allows(fusion); });
+  const auto allows = [&](std::string_view fusion) { return switches.allows(fusion); };
+  Rewriter rewriter(graph, allows);
   fold_constants(rewriter, false);
   respell_quantized(rewriter);
   expand_deconvolutions(rewriter);
@@ -60,9 +61,17 @@ std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Pre
   if (switches.allows(fusion::concat_in_place)) nest_concats(graph);
   if (switches.allows(fusion::skip_pixels)) skip_unread_pixels(graph);
   select_bf16(graph, precision, switches.allows(fusion::fold_casts));
+  if (switches.allows(fusion::first_token)) pick_token_early(rewriter);
+  if (switches.allows(fusion::merge_layers)) merge_layers(graph);
+  Optimized result = switches.allows(fusion::real_tokens) ? pack_tokens(rewriter, skip_padding) : Optimized{};
+  for (Graph& prelude : result.preludes) {
+    Rewriter own(prelude, allows);
+    join_elementwise(own);
+  }
   join_elementwise(rewriter);
   graph.verify();
-  return rewriter.declined();
+  result.declined.insert(result.declined.begin(), rewriter.declined().begin(), rewriter.declined().end());
+  return result;
 }
 
 }  // namespace qfuse

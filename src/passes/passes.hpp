@@ -10,8 +10,16 @@ namespace qfuse {
 /// Refuses a precision that there is not, and a node to keep in float that the graph and its subgraphs don't have.
 void check_precision(const Graph& graph, const Precision& precision);
 
-/// Turns one region of ONNX's operators into one of the operators that the runtime has kernels for.
-std::vector<Declined> optimize(Graph& graph, const Switches& switches, const Precision& precision = {});
+struct Optimized {
+  std::vector<Declined> declined;
+  /// Graphs that run first, in this order. Each makes a grid of the tokens to compute. Its places and the grid itself
+  /// are two more inputs of all graphs that follow.
+  std::vector<Graph> preludes;
+};
+
+/// Turns one region of ONNX's operators into one of the operators that the runtime has kernels for. With
+/// `skip_padding`, its outputs may get zeros at padded positions.
+Optimized optimize(Graph& graph, const Switches& switches, const Precision& precision, bool skip_padding);
 
 namespace passes {
 
@@ -78,6 +86,12 @@ void nest_concats(Graph& graph);
 void skip_unread_pixels(Graph& graph);
 /// Makes float layers and matrix products read bf16, which their producers then write.
 void select_bf16(Graph& graph, const Precision& precision, bool fold_casts);
+/// Makes the nodes of which only one token is read compute only that one.
+void pick_token_early(Rewriter& rewriter);
+/// Makes one layer of those that multiply the same rows, with a Slice for each.
+void merge_layers(Graph& graph);
+/// Makes nodes run without the padding that no output sees.
+Optimized pack_tokens(Rewriter& rewriter, bool skip_padding);
 /// Turns what is left of the elementwise operators on floats and booleans into Elementwise, and joins those.
 void join_elementwise(Rewriter& rewriter);
 

@@ -65,6 +65,7 @@ void lower(Planner& planner, const Node& node) {
                               view,
                               concat,
                               split,
+                              packing,
                               relabel,
                               int8_layer,
                               int8_product,

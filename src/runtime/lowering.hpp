@@ -13,6 +13,7 @@ bool view(Planner& planner, const Node& node);
 bool concat(Planner& planner, const Node& node);
 bool split(Planner& planner, const Node& node);
 bool rearrange(Planner& planner, const Node& node);
+bool packing(Planner& planner, const Node& node);
 bool relabel(Planner& planner, const Node& node);
 bool int8_layer(Planner& planner, const Node& node);
 bool int8_product(Planner& planner, const Node& node);

@@ -76,7 +76,7 @@ Program::Program(const Graph& graph, CompileOptions options) : state_(std::make_
   Graph own = with_taps(graph, options.exposed);
   check_precision(own, options.precision);
   state_->context.options = std::move(options);
-  state_->routine.emplace(std::move(own), state_->context);
+  state_->routine.emplace(std::move(own), state_->context, state_->context.options.skip_padding);
 }
 
 Program::~Program() = default;

@@ -36,23 +36,31 @@ struct ProgramContext {
 void check_shapes(std::span<const Value* const> inputs, std::span<const Shape> shapes);
 
 /// A graph that is fused once, and planned for each new set of input shapes. One whose ranks, axes or branches depend
-/// on its inputs is fused once for each way in which they turn out.
+/// on its inputs is fused once for each way in which they turn out. One that skips padding runs in *phases*:
+/// a small one finds the real tokens, and the next is planned for their number.
 class Region {
  public:
-  Region(RegionGraph source, ProgramContext& context);
+  Region(RegionGraph source, ProgramContext& context, bool skip_padding);
   ~Region();
 
   std::vector<Tensor> run(Tensors inputs, const RunContext& run) const;
-  /// Absent unless the facts have all that a plan depends on.
+  /// Absent unless the facts have all that a plan depends on. Without the inputs' elements, no token is padding.
   std::optional<std::vector<StepInfo>> steps(std::span<const Fact> inputs) const;
+  /// False where it is known to compute every position.
+  bool may_skip_padding() const;
 
  private:
   struct Fused;
   struct Planned;
 
   template <class ShapeOf, class ElementsOf>
-  std::shared_ptr<const Planned> plan_for(const ShapeOf& shape_of, const ElementsOf& elements_of) const;
-  std::shared_ptr<const Planned> plan(std::vector<Shape> shapes, std::vector<Tensor> deciding) const;
+  std::shared_ptr<const Planned> plan_for(const Planned* before, const ShapeOf& shape_of,
+                                          const ElementsOf& elements_of) const;
+  std::shared_ptr<const Planned> plan_for(const Planned* before, Tensors inputs) const;
+  std::shared_ptr<const Planned> plan(const Planned* before, std::vector<Shape> shapes,
+                                      std::vector<Tensor> deciding) const;
+  std::vector<Tensor> run_phase(const Planned& planned, Tensors inputs, const RunContext& run) const;
+  std::vector<Declined> add_fused(Graph graph, std::string choices) const;
   std::shared_ptr<Fused> fused_for(std::span<const Fact> inputs) const;
   const Graph& graph() const;
 
@@ -61,6 +69,7 @@ class Region {
   /// Only where it has to be specialized.
   std::optional<Graph> source_;
   size_t input_count_;
+  bool skip_padding_;
   // The most recently used first.
   mutable std::vector<std::shared_ptr<Fused>> fused_;
   mutable std::vector<std::shared_ptr<const Planned>> plans_;

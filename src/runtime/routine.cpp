@@ -45,6 +45,17 @@ StepInfo describe(const Node& node) {
   return info;
 }
 
+/// Says why `skip_padding` does nothing, unless a pass has.
+void explain_padding(ProgramContext& context, bool has_parts) {
+  const char* reason = "no attention has a mask of padding";
+  if (!context.options.switches.allows(fusion::real_tokens))
+    reason = "it is switched off";
+  else if (has_parts)
+    reason = "it finds no mask of padding behind the last control flow or size that the data decides";
+  if (has_parts || std::ranges::count(context.declined, fusion::real_tokens, &Declined::fusion) == 0)
+    context.declined.push_back({std::string(fusion::real_tokens), "skip_padding", reason});
+}
+
 }  // namespace
 
 struct Routine::Stage {
@@ -62,12 +73,13 @@ struct Routine::Stage {
   StepInfo info{};
 };
 
-Routine::Routine(Graph graph, ProgramContext& context) : threads_(context.options.threads) {
+Routine::Routine(Graph graph, ProgramContext& context, bool skip_padding) : threads_(context.options.threads) {
   graph.remove_unused();
   Rewriter rewriter(graph);
   passes::fold_constants(rewriter, false);
   remove_identities(rewriter);
-  for (GraphPart& part : split_into_regions(graph)) {
+  std::vector<GraphPart> parts = split_into_regions(graph);
+  for (GraphPart& part : parts) {
     Stage& stage = stages_.emplace_back();
     stage.inputs = std::move(part.inputs);
     stage.outputs = std::move(part.outputs);
@@ -75,7 +87,8 @@ Routine::Routine(Graph graph, ProgramContext& context) : threads_(context.option
       stage.info = {"dynamic", "planned as it runs", {}};
       for (const Node& node : part.region->graph.nodes())
         std::ranges::copy(node.origins, std::back_inserter(stage.info.nodes));
-      stage.region = std::make_unique<Region>(*std::move(part.region), context);
+      // What the other regions put out is read again.
+      stage.region = std::make_unique<Region>(*std::move(part.region), context, skip_padding && &part == &parts.back());
       continue;
     }
     stage.node = part.node;
@@ -83,6 +96,8 @@ Routine::Routine(Graph graph, ProgramContext& context) : threads_(context.option
     for (const Graph* inner : graphs_of(*stage.op)) stage.inner.emplace_back(fitted(*inner, *part.node), context);
     stage.info = describe(*part.node);
   }
+  if (skip_padding && (stages_.empty() || !stages_.back().region || !stages_.back().region->may_skip_padding()))
+    explain_padding(context, stages_.size() > 1);
   const bool is_whole = stages_.size() == 1 && stages_[0].region &&
                         std::ranges::equal(stages_[0].inputs, graph.inputs()) &&
                         std::ranges::equal(stages_[0].outputs, graph.outputs(), {}, {}, &Graph::Output::value);

@@ -7,7 +7,8 @@ namespace qfuse {
 /// A whole graph, ready to run: its regions, and the nodes between them. The graphs of those are routines in turn.
 class Routine {
  public:
-  Routine(Graph graph, ProgramContext& context);
+  /// With `skip_padding`, its outputs may get zeros at padded positions.
+  Routine(Graph graph, ProgramContext& context, bool skip_padding = false);
   Routine(Routine&&) noexcept;
   ~Routine();
 
