@@ -14,15 +14,11 @@ constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 Term split_heads(Expansion& g, int64_t index, int64_t heads) {
   if (g.input(0).rank() != 3) return g.input(index, 4);
   require(heads > 0, "inputs of three axes need a number of heads");
-  const Term x = g.input(index, 3);
-  return x.reshape({x.sizes(0, 2), g.list(heads), x.size(2) / g.list(heads)}).transpose({0, 2, 1, 3});
+  return g.input(index, 3).split_heads(heads);
 }
 
 /// Undoes that.
-Term join_heads(Expansion& g, Term x) {
-  if (g.input(0).rank() != 3) return x;
-  return x.transpose({0, 2, 1, 3}).reshape({x.size(0), x.size(2), x.size(1) * x.size(3)});
-}
+Term join_heads(Expansion& g, Term x) { return g.input(0).rank() == 3 ? x.join_heads() : x; }
 
 /// Where several heads of `x` share a head of `shared`, their rows are stacked, so that nothing is repeated.
 Term multiply_heads(Expansion& g, Term x, Term shared, Term query) {

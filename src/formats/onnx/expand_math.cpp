@@ -81,8 +81,7 @@ Terms rms_normalization(Expansion& g) {
   const Term scale = g.input(1);
   const Term x = g.input(0).cast(scale.type().dtype);
   g.take<int64_t>("stash_type");
-  const Term mean_square = (x * x).reduce("ReduceMean", axes_from(g.integer("axis", -1), x));
-  return {x / g("Sqrt", {mean_square + g.real("epsilon", 1e-5F)}) * scale};
+  return {x.over_root_mean_square(axes_from(g.integer("axis", -1), x), g.real("epsilon", 1e-5F)) * scale};
 }
 
 Terms mean_variance_normalization(Expansion& g) {
@@ -213,6 +212,7 @@ std::span<const Expander> math_expanders() {
       {"ReduceLogSumExp", reduce_log_sum_exp},
       {"STFT", short_time_fourier_transform},
       {"Shrink", shrink},
+      {"SimplifiedLayerNormalization", rms_normalization},  // ONNX Runtime's, in the default domain.
       {"SoftmaxCrossEntropyLoss", softmax_cross_entropy},
       {"SwiGLU", gated_swish},
       {"Swish", swish},

@@ -55,6 +55,16 @@ Term Term::count_up(int64_t more_axes) const {
   return (*expansion)("Range", {like(0), limit, like(1)}).unsqueeze({axes.begin() + 1, axes.end()});
 }
 
+Term Term::split_heads(int64_t heads) const {
+  return reshape({sizes(0, 2), expansion->list(heads), size(2) / expansion->list(heads)}).transpose({0, 2, 1, 3});
+}
+
+Term Term::join_heads() const { return transpose({0, 2, 1, 3}).reshape({size(0), size(2), size(1) * size(3)}); }
+
+Term Term::over_root_mean_square(const Shape& axes, float epsilon) const {
+  return *this / (*expansion)("Sqrt", {(*this * *this).reduce("ReduceMean", axes) + epsilon});
+}
+
 Term operator+(Term a, Term b) { return (*a.expansion)("Add", {a, b}); }
 Term operator-(Term a, Term b) { return (*a.expansion)("Sub", {a, b}); }
 Term operator*(Term a, Term b) { return (*a.expansion)("Mul", {a, b}); }
@@ -114,7 +124,7 @@ Term Expansion::concat(const Terms& parts, int64_t axis) {
 
 const Expander* find_expander(std::string_view op_type) {
   for (const auto family :
-       {attention_expanders, image_expanders, index_expanders, math_expanders, product_expanders, quantized_expanders})
+       {attention_expanders, image_expanders, index_expanders, math_expanders, product_expanders, quantized_expanders, transformer_expanders})
     for (const Expander& expander : family())
       if (expander.op_type == op_type) return &expander;
   return nullptr;

@@ -39,6 +39,10 @@ struct Term {
   Term reduce(std::string_view op_type, const Shape& axes, int64_t keepdims = 1) const;
   /// 0, 1, ... up to this one integer, along the first of 1 + `more_axes` axes.
   Term count_up(int64_t more_axes = 0) const;
+  /// [batch, tokens, heads × size] as [batch, heads, tokens, size], and back.
+  Term split_heads(int64_t heads) const;
+  Term join_heads() const;
+  Term over_root_mean_square(const Shape& axes, float epsilon) const;
 };
 
 using Terms = std::vector<Term>;
@@ -105,6 +109,8 @@ std::span<const Expander> index_expanders();
 std::span<const Expander> math_expanders();
 std::span<const Expander> product_expanders();
 std::span<const Expander> quantized_expanders();
+/// Their names include the domain, since ONNX has some of them too.
+std::span<const Expander> transformer_expanders();
 
 /// Whether we read the operator of this name in ONNX Runtime's domain, `com.microsoft`.
 bool is_microsoft_operator(std::string_view op_type);

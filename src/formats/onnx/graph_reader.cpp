@@ -224,7 +224,8 @@ class GraphReader {
     const auto in_node = [&](const auto& work) {
       return in_context([&] { return formatted("node '{}' ({})", name, op_type); }, work);
     };
-    NodeDraft draft{graph_, name, op_type};
+    const std::string full_name = formatted("{}.{}", text(onnx_NodeProto_domain(proto)), op_type);
+    NodeDraft draft{graph_, name, find_expander(full_name) ? full_name : op_type};
     const int64_t opset = in_node([&] { return read_operands(proto, draft); });
     const std::vector<std::string_view>& outputs = draft.outputs;
     if (op_type == "Constant") {

@@ -42,9 +42,11 @@ int64_t opset_of(const onnx_ModelProto* model) {
 
 void collect_unsupported(const onnx_NodeProto* node, std::set<std::string>& names) {
   const std::string_view op_type = text(onnx_NodeProto_op_type(node));
-  if (text(onnx_NodeProto_domain(node)) == "com.microsoft" && is_microsoft_operator(op_type)) return;
+  const std::string_view domain = text(onnx_NodeProto_domain(node));
+  const std::string full_name = formatted("{}.{}", domain, op_type);
+  if (domain == "com.microsoft" && (is_microsoft_operator(op_type) || find_expander(full_name))) return;
   if (!is_default_domain(onnx_NodeProto_domain(node)))
-    names.insert(formatted("{}.{}", text(onnx_NodeProto_domain(node)), op_type));
+    names.insert(full_name);
   else if (op_type != "Constant" && !ops::is_registered(op_type) && !has_adapter(op_type))
     names.emplace(op_type);
   for (const onnx_GraphProto* subgraph : subgraphs_of(node))

@@ -22,7 +22,7 @@ bool goes_through_float32(std::string_view op_type, DType dtype) {
 
 /// The input whose type an output has, where that is not the first input of floats.
 size_t typing_input(std::string_view op_type, size_t output) {
-  if (op_type == "RMSNormalization") return 1;
+  if (is_among(op_type, {"RMSNormalization", "SimplifiedLayerNormalization"})) return 1;
   if (op_type == "OneHot" || (op_type == "Attention" && output == 2)) return 2;
   return output > 0 && is_among(op_type, {"BatchNormalization", "LinearAttention"}) ? 3 : 0;
 }
