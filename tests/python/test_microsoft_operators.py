@@ -13,9 +13,8 @@ SIZES = {"batch": 3, "length": 5, "past": 2, "total": 7, "twice": 6}
 
 
 def microsoft(g, *outputs):
-    proto = g.proto(*outputs)
-    proto.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    return proto.SerializeToString()
+    opsets = [onnx.helper.make_opsetid(*each) for each in (("", g.opset), ("com.microsoft", 1))]
+    return onnx.helper.make_model(g.graph(*outputs), opset_imports=opsets, ir_version=10).SerializeToString()
 
 
 def fused(g, op_type, *inputs, **attributes):
