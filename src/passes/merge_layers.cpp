@@ -1,4 +1,4 @@
-#include "ops/movement.hpp"
+#include "ops/joined_weights.hpp"
 #include "passes/token_wise.hpp"
 #include "passes/vocabulary.hpp"
 
@@ -28,20 +28,20 @@ void merge(Graph& graph, const std::vector<Node*>& parts) {
   const Node& first = *parts.front();
   Layer layer = op_of<Layer>(first);
   layer.epilogue = {};
-  std::vector<Tensor> matrices;
+  std::vector<Value*> matrices;
   Origins origins;
   std::vector<std::string> fusions;
   for (const Node* part : parts) {
     const Epilogue& epilogue = op_of<Layer>(*part).epilogue;
     std::ranges::copy(epilogue.scale, std::back_inserter(layer.epilogue.scale));
     std::ranges::copy(epilogue.bias, std::back_inserter(layer.epilogue.bias));
-    matrices.push_back(part->input(1)->constant);
+    matrices.push_back(part->input(1));
     merge_names(origins, part->origins);
     merge_names(origins, part->input(1)->origins);
     merge_names(fusions, part->fusions);
   }
   std::vector<Value*> inputs = first.inputs;
-  inputs[1] = graph.add_constant(Op(Concat{layer.output_axis}).evaluate(matrices)[0]);
+  inputs[1] = graph.add_node(JoinedWeights{{layer.output_axis}}, matrices, first.name, &first).output();
   Node& merged = graph.add_node(layer, inputs, first.name, &first);
   merged.origins = std::move(origins);
   merged.fusions = std::move(fusions);

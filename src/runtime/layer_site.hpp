@@ -2,14 +2,22 @@
 
 #include "base/strided.hpp"
 #include "ops/fused.hpp"
+#include "ops/joined_weights.hpp"
 #include "runtime/lowering.hpp"
 
 namespace qfuse::lowerings {
 
+inline Tensor joined(const Node& weights) {
+  std::vector<Tensor> parts;
+  for (const Value* part : weights.inputs) parts.push_back(part->constant);
+  return Op(weights.op.as<ops::JoinedWeights>()->concat).evaluate(parts)[0];
+}
+
 /// A Layer node on the real shapes, with channels innermost on both sides.
 struct LayerSite {
   const ops::Layer& layer;
-  const Tensor& stored;
+  const Value& source;
+  Shape stored_shape = to_shape(source.type.shape);
   int64_t batch = 0;
   std::vector<WindowAxis> axes;
   Planner::KernelOperands operands;
@@ -19,9 +27,9 @@ struct LayerSite {
   }
 
   /// The operands are left to `place`.
-  LayerSite(Planner& planner, const Node& node) : layer(*node.op.as<ops::Layer>()), stored(node.input(1)->constant) {
+  LayerSite(Planner& planner, const Node& node) : layer(*node.op.as<ops::Layer>()), source(*node.input(1)) {
     const Shape input = planner.shape(node.input(0));
-    if (layer.conv) axes = layer.conv->window.axes(input, {stored.shape().begin() + 2, stored.shape().end()});
+    if (layer.conv) axes = layer.conv->window.axes(input, {stored_shape.begin() + 2, stored_shape.end()});
     // A line is an image of one row: oneDNN has only a reference kernel for some convolutions along one axis.
     if (axes.size() == 1) axes.insert(axes.begin(), WindowAxis{});
     batch = layer.conv ? input[0] : element_count(input) / input.back();
@@ -52,6 +60,7 @@ struct LayerSite {
 
   /// With the output channels first, and one axis for each of `axes`.
   Tensor weights() const {
+    const Tensor stored = source.constant ? source.constant : joined(*source.producer);
     if (layer.output_axis != 0)
       return gather_elements(stored, Layout::dense(stored.shape()).transposed(AxisOrder{1, 0}));
     Shape shape{stored.shape()[0], stored.shape()[1]};

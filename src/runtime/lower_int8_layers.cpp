@@ -32,7 +32,7 @@ bool int8_layer(Planner& planner, const Node& node) {
   const LayerSite site(planner, node, Spacing::rows);
   const kernels::Geometry geometry = geometry_of(site.batch, site.axes);
   const std::optional<Quantization>& fixed = node.input(0)->type.quantization;
-  const Shape& filters = site.stored.shape();
+  const Shape& filters = site.stored_shape;
   const bool tries_winograd = planner.allows(fusion::winograd) && site.layer.conv && site.groups() == 1 &&
                               kernels::winograd_pays(geometry, filters[1], filters[0], active_isa(), planner.threads());
   const auto pack = [&] {

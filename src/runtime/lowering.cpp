@@ -2,6 +2,7 @@
 
 #include "base/thread_budget.hpp"
 #include "ops/internal.hpp"
+#include "ops/joined_weights.hpp"
 
 namespace qfuse {
 namespace {
@@ -60,6 +61,7 @@ void plain(Planner& planner, const Node& node) {
 
 void lower(Planner& planner, const Node& node) {
   using namespace lowerings;
+  if (node.op.is<ops::JoinedWeights>()) return;  // Its layer reads the parts.
   for (const auto lowering : {tap,
                               empty,
                               view,
