@@ -5,7 +5,6 @@
 #include "api/printable.hpp"
 #include "api/scale_check.hpp"
 #include "base/float16.hpp"
-#include "quantize/streams.hpp"
 
 namespace qfuse {
 namespace {
@@ -20,7 +19,6 @@ DataCheck::DataCheck(const Model& model, SampleStream& stream, StreamLabels labe
       inputs_(model.inputs().size()),
       drawn_(most_drawn),
       classes_(model, std::move(labels), stream.count) {
-  stream = unbatched(model.graph(), std::move(stream));
   stream.next = [this, next = std::move(stream.next)] {
     std::optional<Sample> sample = next();
     sample ? add(*sample) : finish();

@@ -7,6 +7,7 @@
 #include "api/speed.hpp"
 #include "base/cpu.hpp"
 #include "formats/samples/labels.hpp"
+#include "quantize/streams.hpp"
 
 namespace qfuse {
 namespace {
@@ -91,8 +92,11 @@ QuantizedModel quantize_and_measure(const Model& model, LabelledStream calibrati
                                     QuantizeJob job, const ImageOptions& image_options) {
   job.threads = model.threads();
   if (job.model_metric) job.metric = graph_metric(model, job.model_metric);
-  add_missing_batch_axes(calibration.samples, model);
-  if (job.validate) add_missing_batch_axes(*job.validate, model);
+  for (SampleStream* stream : {&calibration.samples, job.validate ? &*job.validate : nullptr}) {
+    if (stream == nullptr) continue;
+    add_missing_batch_axes(*stream, model);
+    *stream = unbatched(model.graph(), std::move(*stream));
+  }
   const bool only_warns = job.trusts_data || std::isinf(job.tolerance);
   const DataCheck check(model, calibration.samples, std::move(calibration.labels), only_warns);
   std::optional<DataCheck> second_check;

@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "quantize/quantile.hpp"
+
 namespace qfuse {
 
 /// The range, mean and deviation of the finite numbers that it is given.
@@ -37,14 +39,6 @@ class Spread {
   double sum_ = 0;
   double squares_ = 0;
 };
-
-/// The smallest of `values` that at least `share` of them do not exceed.
-inline double quantile(std::vector<double> values, double share) {
-  const auto rank = static_cast<size_t>(std::ceil(share * static_cast<double>(values.size())));
-  const auto nth = values.begin() + std::max<size_t>(rank, 1) - 1;
-  std::ranges::nth_element(values, nth);
-  return *nth;
-}
 
 /// Keeps a few items from a stream of any length, evenly spaced in case it is sorted.
 template <class Item>

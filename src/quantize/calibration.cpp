@@ -24,7 +24,8 @@ Calibration::Calibration(const Graph& graph, std::span<const Multiplication> lay
       roundings_(roundings),
       links_(links),
       recipe_(recipe),
-      threads_(threads == 0 ? available_threads() : threads) {}
+      threads_(threads == 0 ? available_threads() : threads),
+      padding_(graph) {}
 
 /// Waits for the first sample, since there may be none.
 void Calibration::start() {
@@ -54,7 +55,13 @@ void Calibration::start() {
     if (layer.is_int8_layer()) {
       add_moments(1, layer.data(), layer.map.channel_axis, layer);
       measure(layer.data(), layer.map.channel_axis);
-    } else if (layer.is_int8() && layer.kind == Multiplication::Kind::recurrent && layer.weights().shape()[0] == 1) {
+    } else if (layer.is_int8_of(Multiplication::Kind::token_layer) && !tokens_.contains(layer.data())) {
+      const int64_t channels = layer.weights().size() / std::ssize(layer.map.bias);
+      Tokens& tokens = tokens_.emplace(layer.data(), Tokens{TokenStatistics(channels), InputMoments(channels, InputMoments::wide_block)}).first->second;
+      Watch& watched = watch(layer.data(), layer.map.channel_axis);
+      watched.tokens = &tokens.statistics;
+      watched.moments.push_back(&tokens.moments);
+    } else if (layer.is_int8_of(Multiplication::Kind::recurrent) && layer.weights().shape()[0] == 1) {
       // With one direction, the recurrent weights multiply the layer's own output.
       add_moments(1, layer.data(), -1, layer.weights().shape().back());
       add_moments(2, layer.node->output(), -1, layer.node->input(2)->constant.shape().back());
@@ -69,10 +76,12 @@ void Calibration::add(const Sample& sample) {
   if (!program_) start();
   // A ReLU or a pool may turn a NaN into a number, but not into one that the model would ever see.
   bool is_finite = true;
-  const auto observe = [&](int64_t index, const Tensor& value) {
+  const auto observe = [&](int64_t index, const Tensor& padded) {
+    const Watch& watch = watches_[index];
+    const Tensor value = padding_.real_part(padded, sample);
     is_finite = is_finite && all_finite(value.elements<float>());
     if (!is_finite || value.size() == 0) return;
-    const Watch& watch = watches_[index];
+    if (watch.tokens) watch.tokens->add(value.elements<float>());
     for (InputMoments* moments : watch.moments) moments->add(value, threads_);
     if (watch.statistics == nullptr) return;
     watch.statistics->histogram.add(value.elements<float>());
@@ -85,6 +94,11 @@ void Calibration::add(const Sample& sample) {
 const Histogram* Calibration::histogram_of(const Value* value) const {
   const auto entry = statistics_.find(value);
   return entry == statistics_.end() ? nullptr : &entry->second.histogram;
+}
+
+const TokenStatistics* Calibration::tokens_of(const Value* value) const {
+  const auto entry = tokens_.find(value);
+  return entry == tokens_.end() ? nullptr : &entry->second.statistics;
 }
 
 RealRange Calibration::range_of(const Value* value, std::span<const float> divisors,
@@ -107,6 +121,8 @@ RealRange Calibration::range_of(const Value* value, std::span<const float> divis
 }
 
 const InputMoments* Calibration::moments_of(const Multiplication& layer, size_t weights) const {
+  if (layer.kind == Multiplication::Kind::token_layer)
+    return tokens_.contains(layer.data()) ? &tokens_.at(layer.data()).moments : nullptr;
   const auto entry = moments_.find({layer.node, weights});
   return entry == moments_.end() ? nullptr : &entry->second;
 }

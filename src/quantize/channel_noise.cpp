@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/arithmetic.hpp"
+#include "quantize/quantile.hpp"
 #include "quantize/recipe.hpp"
 
 namespace qfuse {
@@ -20,11 +21,6 @@ constexpr double weight_noise_penalty = 1.5;
 constexpr double least_gain = 1.25;
 /// Zero's place in the range is tried in these many steps.
 constexpr int zero_steps = 64;
-
-double median_of(std::vector<double> values) {
-  std::ranges::nth_element(values, values.begin() + std::ssize(values) / 2);
-  return values[values.size() / 2];
-}
 
 }  // namespace
 
@@ -78,7 +74,7 @@ std::vector<double> ChannelNoise::least_widths() const {
     best = std::move(widths);
   }
   const double widest = std::ranges::max(best);
-  const double usual = median_of(best);
+  const double usual = median(best);
   for (size_t c = 0; c < best.size(); ++c) {
     const double doubt = enough_active_values / (enough_active_values + static_cast<double>(channels_[c].active_count));
     best[c] = std::max({best[c], doubt * usual, smallest_ratio * widest});
@@ -122,7 +118,7 @@ std::vector<double> ChannelNoise::best_widths() const {
   const double small_say = 0.1 * std::reduce(say.begin(), say.end()) / static_cast<double>(say.size());
   std::vector<double> for_weights(least.size());
   for (size_t c = 0; c < say.size(); ++c) for_weights[c] = std::sqrt(std::max(say[c], small_say) / importance_[c]);
-  const double unit = small_say > 0 ? widest / median_of(for_weights) : 0;
+  const double unit = small_say > 0 ? widest / median(for_weights) : 0;
 
   double lowest = noise_of(best) / least_gain;
   std::vector<double> widths(least.size());

@@ -17,6 +17,10 @@ struct Prices {
 };
 constexpr Prices int8_prices{1, 6, 8, 20};
 constexpr Prices float_prices{5, 8, 28, 80};
+/// Attention multiplies 16-bit words.
+constexpr double word_price = 2.5;
+/// A float table takes no more time, but makes the file larger.
+constexpr double table_price = 8;
 
 /// `node` is the layer's, or a copy of it with other sizes.
 Cost cost_of(const Multiplication& layer, const Node& node) {
@@ -31,6 +35,9 @@ Cost cost_of(const Multiplication& layer, const Node& node) {
 
   const auto size_of = [&](const Value* value) { return number_for(product(guessed(value->type).shape)); };
   const double multiply_adds = number_for(node.op.multiply_adds(node.operands(), guessed(node.output()->type)));
+  if (layer.kind == Multiplication::Kind::table) return {0, 0, size_of(node.input(0)) * table_price};
+  if (const double both = 2 * multiply_adds; layer.kind == Multiplication::Kind::attention)
+    return {both, both * word_price, both * float_prices.dense};
   const auto at = [&](const Prices& prices) {
     return multiply_adds * (layer.is_depthwise() ? prices.depthwise : prices.dense) +
            (size_of(node.input(0)) + size_of(node.output())) * prices.element + size_of(node.input(1)) * prices.weight;

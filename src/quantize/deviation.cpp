@@ -19,8 +19,13 @@ constexpr std::array limits{
     // Most boxes lie where the scores say that there is nothing, and training left those loose.
     Limits{0.05, 15},
     Limits{0.03, 34},
+    Limits{0.03, 20},
 };
 constexpr double min_logit_decibels = 10;
+/// A mean cosine of 0.998.
+constexpr double min_embedding_decibels = 24;
+/// A text classifier with no more classes is so sure of most samples that their scores show no error.
+constexpr size_t few_classes = 10;
 /// Thousands of empty places have scores up to this, and would drown the few that hold an object.
 constexpr double idle_score = 0.15;
 /// A class with this mean score is a detector's background, whose certainty would drown all other scores.
@@ -88,14 +93,18 @@ double Deviation::score_shift() const {
   return std::max(ratio(all), ratio(foreground));
 }
 
+double Deviation::least_decibels() const {
+  const double plain = limits.at(static_cast<size_t>(task_)).plain_decibels;
+  if (task_ != Probe::Task::tokens) return has_scores() ? min_logit_decibels : plain;
+  if (rows_ > 0 && classes_.size() <= few_classes) return plain;
+  return has_scores() ? min_logit_decibels : is_row_ ? min_embedding_decibels : plain;
+}
+
 OutputError Deviation::error(const std::string& name, double tolerance) const {
-  const bool scores = has_scores();
-  const auto [max_score_shift, min_plain_decibels] = limits.at(static_cast<size_t>(task_));
-  const double limit = scores ? min_logit_decibels : min_plain_decibels;
-  OutputError error{name, noise_.decibels(), limit - 20 * std::log10(tolerance)};
-  if (!scores) return error;
+  OutputError error{name, noise_.decibels(), least_decibels() - 20 * std::log10(tolerance)};
+  if (!has_scores()) return error;
   error.score_shift = score_shift();
-  error.score_shift_limit = max_score_shift * tolerance;
+  error.score_shift_limit = limits.at(static_cast<size_t>(task_)).score_shift * tolerance;
   if (kind_ != Probe::Kind::sigmoid)
     error.top1_agreement = static_cast<double>(agreeing_rows_) / static_cast<double>(rows_);
   return error;

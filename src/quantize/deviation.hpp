@@ -9,7 +9,7 @@ namespace qfuse {
 /// How far one probe is from float, over many samples.
 class Deviation {
  public:
-  explicit Deviation(const Probe& probe) : kind_(probe.kind), task_(probe.task) {}
+  explicit Deviation(const Probe& probe) : kind_(probe.kind), task_(probe.task), is_row_(probe.is_row) {}
 
   void add(const Tensor& reference, const Tensor& result);
   const SignalToNoise& noise() const { return noise_; }
@@ -27,9 +27,11 @@ class Deviation {
   };
 
   bool has_scores() const;
+  double least_decibels() const;
 
   Probe::Kind kind_;
   Probe::Task task_;
+  bool is_row_;
   SignalToNoise noise_;
   std::vector<ClassSums> classes_;
   double top_scores_ = 0;

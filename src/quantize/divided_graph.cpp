@@ -42,7 +42,7 @@ void DividedGraph::divide(const Value* value) {
   const std::string name = twin->name + std::string(divided_suffix);
   if (source == new_factors) {
     const Tensor factors = Tensor::of(links.groups_of(value).shape(), quotients({}, divisors));
-    behind_factor_[value] = insert_factors(graph_, twin, factors, name)->id;
+    behind_factor_[value] = insert_arithmetic(graph_, ops::Mul{}, twin, factors, name)->id;
     return;
   }
   twin->name = name;

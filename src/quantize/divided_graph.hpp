@@ -12,6 +12,7 @@ class DividedGraph {
   DividedGraph(const Graph& prepared, std::span<const Multiplication> layers, const ChannelScales& scales);
 
   const Graph& graph() const { return graph_; }
+  Graph& graph() { return graph_; }
   /// The id of what a prepared value's readers read here.
   int64_t id_of(const Value* value) const;
 

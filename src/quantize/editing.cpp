@@ -18,12 +18,21 @@ const Node* node_after(const Graph& graph, const Value* value) {
   return next == graph.nodes().end() ? nullptr : &*next;
 }
 
-Value* insert_factors(Graph& graph, Value* value, const Tensor& factors, const std::string& name) {
-  Node& product = add_named(graph, ops::Mul{}, {value, graph.add_constant(factors, name + "_factors")}, name,
-                            node_after(graph, value));
-  graph.replace(value, product.output());
-  graph.set_input(product, 0, value);
-  return product.output();
+Value* insert_arithmetic(Graph& graph, Op op, Value* value, const Tensor& constant, const std::string& name) {
+  Value* operand = graph.add_constant(constant, name + (op.is<ops::Mul>() ? "_factors" : "_terms"));
+  Node& node = add_named(graph, std::move(op), {value, operand}, name, node_after(graph, value));
+  graph.replace(value, node.output());
+  graph.set_input(node, 0, value);
+  return node.output();
+}
+
+void turn_into(Graph& graph, Node& node, Op op, const std::vector<Value*>& inputs, const std::string& name) {
+  for (size_t index = 0; index < inputs.size(); ++index) graph.set_input(node, index, inputs[index]);
+  for (; node.inputs.size() > inputs.size(); node.inputs.pop_back())
+    if (Value* spare = node.inputs.back()) spare->readers.erase(std::ranges::find(spare->readers, &node));
+  node.op = std::move(op);
+  node.name = name;
+  node.origins = {name};
 }
 
 void store_dequantized(Graph& graph, Node& node, size_t index, const Tensor& levels, const Tensor& scales, int64_t axis,

@@ -7,6 +7,8 @@
 namespace qfuse {
 namespace {
 
+constexpr int64_t most_remembered_bytes = 128 << 20;
+
 std::vector<Exposed> values_of(const std::vector<Probe>& probes) {
   std::vector<Exposed> values(probes.size());
   std::ranges::transform(probes, values.begin(), &Probe::value);
@@ -21,15 +23,17 @@ Guard::Guard(const Graph& reference, std::span<const Rounding> roundings, Sample
       options_(options),
       probes_(find_probes(reference, reference)),
       exposed_(values_of(probes_)),
+      padding_(reference),
       samples_(std::move(samples), std::isfinite(options.tolerance)) {
   for (const Rounding& rounding : roundings) exposed_.push_back({rounding.value->id, 1});
 }
 
-std::optional<std::vector<Tensor>> Guard::run_reference(const Sample& sample) const {
+Guard::Expected Guard::run_reference(const Sample& sample) const {
   std::vector<Tensor> expected(probes_.size());
   bool reaches_layers = exposed_.size() == probes_.size();
   bool is_roundable = true;
-  const auto observe = [&](int64_t index, const Tensor& value) {
+  const auto observe = [&](int64_t index, const Tensor& padded) {
+    const Tensor value = padding_.real_part(padded, sample);
     if (index < std::ssize(expected)) {
       expected[index] = value.clone();
     } else {
@@ -39,6 +43,14 @@ std::optional<std::vector<Tensor>> Guard::run_reference(const Sample& sample) co
   };
   program_.value().run(sample, {.observe = observe});
   if (!reaches_layers || !is_roundable || is_all_zeros(sample)) return std::nullopt;
+  return expected;
+}
+
+Guard::Expected Guard::expected_of(const Sample& sample, int64_t place) {
+  if (const auto entry = remembered_.find(place); entry != remembered_.end()) return entry->second;
+  Expected expected = run_reference(sample);
+  for (const Tensor& value : expected.value_or(std::vector<Tensor>())) remembered_bytes_ += value.byte_size();
+  if (place < most_held_back && remembered_bytes_ <= most_remembered_bytes) remembered_[place] = expected;
   return expected;
 }
 
@@ -56,10 +68,10 @@ std::vector<Deviation> Guard::measure(const Graph& quantized) {
   Tally tally{"checking", samples.count, options_.progress};
   for (; sample; sample = samples.next())
     tally.count(*sample, [&] {
-      const std::optional<std::vector<Tensor>> expected = run_reference(*sample);
+      const Expected expected = expected_of(*sample, tally.seen);
       if (!expected) return;
       candidate.run(*sample, {.observe = [&](int64_t index, const Tensor& value) {
-        deviations[index].add((*expected)[index], value);
+        deviations[index].add((*expected)[index], padding_.real_part(value, *sample));
       }});
       if (std::ssize(examples_) < most_held_back) examples_.push_back(*sample);
       ++counted_;

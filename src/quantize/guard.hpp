@@ -2,6 +2,7 @@
 
 #include "quantize/deviation.hpp"
 #include "quantize/kept_samples.hpp"
+#include "quantize/padding.hpp"
 #include "quantize/rounding.hpp"
 
 namespace qfuse {
@@ -29,14 +30,21 @@ class Guard {
 
  private:
   /// The probes' values, if the sample counts.
-  std::optional<std::vector<Tensor>> run_reference(const Sample& sample) const;
+  using Expected = std::optional<std::vector<Tensor>>;
+
+  Expected run_reference(const Sample& sample) const;
+  /// The same, for the sample at this place in the stream. It runs only once while there is room to remember.
+  Expected expected_of(const Sample& sample, int64_t place);
 
   const Graph& reference_;
   const QuantizeOptions& options_;
   std::vector<Probe> probes_;
   std::vector<Exposed> exposed_;
   std::optional<Program> program_;
+  Padding padding_;
   KeptSamples samples_;
+  std::map<int64_t, Expected> remembered_;
+  int64_t remembered_bytes_ = 0;
   std::vector<Sample> examples_;
   int64_t seen_ = 0;
   int64_t counted_ = 0;

@@ -9,7 +9,7 @@
 
 namespace qfuse {
 
-/// A node that multiplies.
+/// A node that multiplies, or anything else that goes back to float as one.
 struct Multiplication {
   enum class Kind : uint8_t {
     /// With constant weights.
@@ -17,6 +17,12 @@ struct Multiplication {
     /// Of two activations.
     product,
     recurrent,
+    /// A matrix layer whose data gets a scale for each token.
+    token_layer,
+    /// Both products, with a scale for each query, key and value. `node` is the second.
+    attention,
+    /// A Gather of rows of a constant.
+    table,
   };
 
   const Node* node = nullptr;
@@ -25,11 +31,16 @@ struct Multiplication {
   LinearMap map{};
   /// Empty for one that runs in INT8.
   std::string why_float{};
+  /// Attention's first product.
+  const Node* scores = nullptr;
 
   bool is_int8() const { return why_float.empty(); }
-  bool is_int8_layer() const { return is_int8() && kind == Kind::layer; }
-  /// Whether `map` describes it.
-  bool has_plain_weights() const { return !map.bias.empty(); }
+  bool is_int8_of(Kind wanted) const { return is_int8() && kind == wanted; }
+  bool is_int8_layer() const { return is_int8_of(Kind::layer); }
+  /// Whether what it reads has a range, in INT8.
+  bool reads_ranges() const { return kind == Kind::layer || kind == Kind::product || kind == Kind::recurrent; }
+  /// Whether `map` describes it, and channel scales may go into its weights.
+  bool has_plain_weights() const { return kind == Kind::layer && !map.bias.empty(); }
   /// A MatMul has no place for one.
   bool has_bias() const { return !node->op.is<ops::MatMul>(); }
   bool is_depthwise() const {

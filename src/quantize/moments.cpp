@@ -7,7 +7,6 @@
 namespace qfuse {
 namespace {
 
-constexpr int64_t block_size = 288;
 constexpr int64_t windows_per_sample = 128;
 /// A larger window would need gigabytes. Such a layer's weights are rounded one by one.
 constexpr int64_t max_block_size = 1024;
@@ -35,10 +34,10 @@ InputMoments::InputMoments(const Multiplication& layer)
     : convolution_(layer.node->op.is<ops::Conv>() ? layer.node : nullptr),
       inputs_per_group_(layer.weights().shape()[1 - layer.map.output_axis]),
       taps_(element_count(std::span(layer.weights().shape()).subspan(2))) {
-  add_blocks(layer.map.groups);
+  add_blocks(layer.map.groups, usual_block);
 }
 
-void InputMoments::add_blocks(int64_t groups) {
+void InputMoments::add_blocks(int64_t groups, int64_t block_size) {
   const int64_t parts = std::min(inputs_per_group_, ceil_div(inputs_per_group_ * taps_, block_size));
   for (int64_t group = 0; group < groups; ++group)
     for (int64_t part = 0; part < parts; ++part) {

@@ -24,9 +24,14 @@ class InputMoments {
     void divide_by(std::span<const float> divisors);
   };
 
+  /// A block has about this many elements.
+  static constexpr int64_t usual_block = 288;
+  /// A token's channels are alike in pairs that may lie anywhere.
+  static constexpr int64_t wide_block = 768;
+
   explicit InputMoments(const Multiplication& layer);
   /// For a product with rows of this many numbers.
-  explicit InputMoments(int64_t inputs) : inputs_per_group_(inputs) { add_blocks(1); }
+  explicit InputMoments(int64_t inputs, int64_t block_size = usual_block) : inputs_per_group_(inputs) { add_blocks(1, block_size); }
 
   /// The layer's input, with its channels last.
   void add(const Tensor& input, int threads);
@@ -39,7 +44,7 @@ class InputMoments {
   /// For each chosen window and each tap, the pixel that it reads, or -1 in the padding.
   std::vector<int64_t> choose_windows(const Shape& input);
 
-  void add_blocks(int64_t groups);
+  void add_blocks(int64_t groups, int64_t block_size);
 
   /// Null for a product.
   const Node* convolution_ = nullptr;

@@ -15,6 +15,15 @@ bool is_row_of_features(const Type& type) {
   return type.shape.size() >= 2 && type.shape[1] != 1 && product(std::span(type.shape).subspan(2)) == 1;
 }
 
+/// Behind any bias and move.
+bool comes_from_layer(const Value* value) {
+  const Node* node = value->producer;
+  if (node == nullptr || multiplies(*node)) return node != nullptr;
+  if (const std::optional<Affine> bias = node->op.is<ops::Add>() ? as_affine(*node) : std::nullopt)
+    return comes_from_layer(bias->input);
+  return (node->op.is_view() || node->op.is<ops::Split, ops::Gather>()) && comes_from_layer(node->input(0));
+}
+
 class Finder {
  public:
   Finder(const Graph& graph, const Graph& copy)
@@ -58,7 +67,10 @@ class Finder {
     using enum Probe::Kind;
     if (!node || !node->op.is<ops::Softmax, ops::LogSoftmax, ops::Sigmoid>()) {
       if (plain_.insert(value).second)
-        probes_.push_back({name, is_row_of_features(value->type) ? maybe_classes : plain, {twin->id, 1}});
+        probes_.push_back({.name = name,
+                           .kind = is_row_of_features(value->type) ? maybe_classes : plain,
+                           .value = {twin->id, 1},
+                           .is_row = is_row_of_features(value->type)});
     } else if (opened_.insert(node).second) {
       const auto* scores = node->op.as<ops::Softmax>();
       const auto* logarithms = node->op.as<ops::LogSoftmax>();
@@ -92,12 +104,11 @@ bool is_like_an_input_image(const Type& type, const Graph& graph) {
                              [&](const Value* input) { return is_alike(input, 1) || is_alike(input, 3); });
 }
 
+bool is_plain(const Probe& probe) { return probe.kind == Probe::Kind::plain || probe.kind == Probe::Kind::maybe_classes; }
+
 Probe::Task task_of(const std::vector<Probe>& probes, const Graph& graph) {
   using enum Probe::Task;
   const auto type_at = [&](const Probe& probe) -> const Type& { return graph.value(probe.value.value)->type; };
-  const auto is_plain = [](const Probe& probe) {
-    return probe.kind == Probe::Kind::plain || probe.kind == Probe::Kind::maybe_classes;
-  };
   const auto scores_places = [&](const Probe& probe) {
     const size_t rank = type_at(probe).shape.size();
     return !is_plain(probe) && (rank == 3 || (rank > 3 && !is_row_of_features(type_at(probe))));
@@ -110,11 +121,20 @@ Probe::Task task_of(const std::vector<Probe>& probes, const Graph& graph) {
 
 std::vector<Probe> find_probes(const Graph& graph, const Graph& copy) {
   std::vector<Probe> probes = Finder(graph, copy).probes();
-  const Probe::Task task = task_of(probes, copy);
-  for (Probe& probe : probes) {
+  const std::vector<Probe> originals = Finder(graph, graph).probes();
+  Probe::Task task = task_of(probes, copy);
+  if (task == Probe::Task::any && is_transformer(graph)) task = Probe::Task::tokens;
+  for (size_t index = 0; Probe& probe : probes) {
+    const Value* value = graph.value(originals[index++].value.value);
     probe.task = task;
+    if (!is_plain(probe)) continue;
     // A list of boxes looks like rows of logits.
-    if (task == Probe::Task::detection && probe.kind == Probe::Kind::maybe_classes) probe.kind = Probe::Kind::plain;
+    if (task == Probe::Task::detection) probe.kind = Probe::Kind::plain;
+    if (task != Probe::Task::tokens) continue;
+    // A transformer's features have a few huge channels, and would pass for logits.
+    const bool is_list = probe.is_row || (value->type.rank() == 3 && value->type.shape[2] != 1);
+    probe.kind = is_list && comes_from_layer(value) ? Probe::Kind::maybe_classes : Probe::Kind::plain;
+    if (!probe.is_row) probe.value.channel_axis = -1;
   }
   return probes;
 }

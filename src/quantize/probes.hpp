@@ -19,6 +19,8 @@ struct Probe {
     detection,
     /// It makes an image of an image.
     picture,
+    /// It has attention, and is none of the above.
+    tokens,
   };
 
   std::string name;
@@ -26,6 +28,8 @@ struct Probe {
   /// With the axis of its classes last.
   Exposed value{};
   Task task = Task::any;
+  /// Whether it is one row of features for each sample.
+  bool is_row = false;
 };
 
 /// One for each output, or for each part of an output that is a concat or a choice among values. `copy` is `graph`, or

@@ -6,6 +6,7 @@
 #include "ops/movement.hpp"
 #include "ops/pool.hpp"
 #include "ops/quantization.hpp"
+#include "quantize/key_centring.hpp"
 #include "quantize/portable.hpp"
 #include "quantize/rounding_means.hpp"
 
@@ -69,7 +70,8 @@ std::vector<float> output_steps(const Node& layer, const LinearMap& map) {
 
 QdqWriter::QdqWriter(const Graph& prepared, std::span<const Multiplication> layers, std::span<const Rounding> roundings,
                      const ChannelScales& scales, const Calibration& calibration, const Recipe& recipe)
-    : divided_(prepared, layers, scales), scales_(scales), calibration_(calibration), recipe_(recipe) {
+    : divided_(prepared, layers, scales), tokens_(layers, calibration), scales_(scales), calibration_(calibration), recipe_(recipe) {
+  centre_keys(divided_.graph(), layers, calibration);
   std::vector<const Node*> readers;
   std::vector<RoundedValue> inputs;
   for (const Rounding& rounding : roundings)
@@ -156,20 +158,23 @@ Graph QdqWriter::write(const Selection& selection, std::span<const Rounding> rou
   Graph graph = divided_.graph().clone();
   for (const Rounding& rounding : roundings) round_activation(graph, rounding);
   const auto round_plainly = [&](Node& node, size_t index, const FloatWeights& weights, const InputMoments* moments) {
-    const RoundedWeights rounded =
-        round_weights(weights, {recipe_.granularity, recipe_.headroom}, moments, calibration_.threads());
+    RoundedWeights& rounded = plain_weights_[{node.output()->id, index}];
+    if (!rounded.levels) rounded = round_weights(weights, {recipe_.granularity, recipe_.headroom}, moments, calibration_.threads());
     store_weights(graph, node, index, weights.order[0], rounded, recipe_.granularity);
   };
+  tokens_.write(graph, selection.layers);
+  std::vector<const Node*> tables = selection.tables;
   for (const Multiplication& layer : selection.layers) {
     if (layer.is_int8_layer()) round_layer(graph, layer);
-    if (!layer.is_int8() || layer.kind != Multiplication::Kind::recurrent) continue;
+    if (layer.is_int8_of(Multiplication::Kind::table)) tables.push_back(layer.node);
+    if (!layer.is_int8_of(Multiplication::Kind::recurrent)) continue;
     // Both directions share a gate's scale, since scales run along one axis.
     for (const size_t index : {1, 2})
       round_plainly(twin_of(graph, layer.node), index,
                     {.values = layer.node->input(index)->constant, .order = {1, 0, 2}, .summed_in_pairs = false},
                     calibration_.moments_of(layer, index));
   }
-  for (const Node* table : selection.tables)
+  for (const Node* table : tables)
     round_plainly(twin_of(graph, table), 0,
                   {.values = table->input(0)->constant, .order = {0, 1}, .summed_in_pairs = false}, nullptr);
   graph.verify();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "quantize/divided_graph.hpp"
-#include "quantize/weights.hpp"
+#include "quantize/token_writer.hpp"
 
 namespace qfuse {
 
@@ -38,11 +38,14 @@ class QdqWriter {
   void round_layer(Graph& graph, const Multiplication& layer);
 
   DividedGraph divided_;
+  TokenWriter tokens_;
   const ChannelScales& scales_;
   const Calibration& calibration_;
   const Recipe& recipe_;
   std::set<const Node*> without_headroom_;
   std::map<const Node*, Remembered> remembered_;
+  /// Those of tables and recurrent layers, by the float weights' reader and their place among its inputs.
+  std::map<std::pair<int64_t, size_t>, RoundedWeights> plain_weights_;
 };
 
 }  // namespace qfuse

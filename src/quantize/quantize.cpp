@@ -69,8 +69,14 @@ int64_t count_hidden_layers(const Graph& graph, bool is_inner = false) {
 
 constexpr std::string_view why_hidden = "inside a branch or a loop, or on an input whose rank only a run tells";
 
+bool scales_some_tokens(const Selection& selection) {
+  return std::ranges::any_of(selection.layers, [](const Multiplication& layer) {
+    return layer.is_int8_of(Multiplication::Kind::token_layer) || layer.is_int8_of(Multiplication::Kind::attention);
+  });
+}
+
 void require_some_int8(const Selection& selection, std::span<const Rounding> roundings, int64_t hidden_layers) {
-  if (!roundings.empty() || !selection.tables.empty()) return;
+  if (!roundings.empty() || !selection.tables.empty() || scales_some_tokens(selection)) return;
   require(!selection.layers.empty() || hidden_layers == 0, "nothing can run in INT8: all {} layers are {}",
           hidden_layers, why_hidden);
   require(!selection.layers.empty(),
@@ -85,8 +91,7 @@ struct SpentSamples {
   SampleStream for_check;
 };
 
-SpentSamples calibrate(Calibration& calibration, const Graph& graph, SampleStream samples, QuantizeOptions& options) {
-  samples = unbatched(graph, std::move(samples));
+SpentSamples calibrate(Calibration& calibration, SampleStream samples, QuantizeOptions& options) {
   if (options.calibration == Calibrator::none && !options.validate) return {0, std::move(samples)};
   Tally tally{"calibrating", samples.count, options.progress};
   std::optional<Sample> zeros;
@@ -100,7 +105,7 @@ SpentSamples calibrate(Calibration& calibration, const Graph& graph, SampleStrea
   };
   SampleStream for_check;
   if (options.validate) {
-    for_check = unbatched(graph, *std::move(options.validate));
+    for_check = *std::move(options.validate);
     while (const std::optional<Sample> sample = samples.next()) add(*sample);
   } else {
     if (samples.count) tally.total = *samples.count - held_back_of(*samples.count);
@@ -128,10 +133,14 @@ void describe_ranges(std::span<const Multiplication> layers, std::span<const Rou
     LayerReport& layer = report.layers[index];
     const Value* data = layers[index].data();
     if (layer.is_int8 && range_of.contains(data)) layer.kept = scales.widest_range_of(range_of[data]);
-    const Histogram* histogram = calibration.histogram_of(data);
-    if (histogram == nullptr) continue;
-    layer.seen = histogram->whole_range();
-    std::vector<float> sizes = histogram->magnitudes();
+    std::vector<float> sizes;
+    const auto describe = [&](const auto* statistics) {
+      if (statistics == nullptr) return;
+      layer.seen = statistics->whole_range();
+      sizes = statistics->magnitudes();
+    };
+    describe(calibration.histogram_of(data));
+    describe(calibration.tokens_of(data));
     std::ranges::sort(sizes);
     if (sizes.size() > 1 && sizes[sizes.size() / 2] > 0) layer.channel_spread = sizes.back() / sizes[sizes.size() / 2];
   }
@@ -157,7 +166,8 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
   const ChannelLinks links(prepared, selection.layers, roundings, options);
   Calibration calibration(prepared, selection.layers, roundings, links, options, options.threads);
   const bool must_check = options.validate.has_value();
-  const auto [calibrated, for_check] = calibrate(calibration, prepared, std::move(samples), options);
+  const auto [calibrated, for_check] = calibrate(calibration, std::move(samples), options);
+  require(calibrated > 0 || !options.ranges.empty() || !scales_some_tokens(selection), "there are no calibration samples");
   if (calibrated == 0) require_all_ranges(roundings, options.ranges);
   const ChannelScales scales(links, selection.layers, roundings, calibration);
 

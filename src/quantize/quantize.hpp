@@ -45,7 +45,8 @@ struct Quantized {
   Sample sample;
 };
 
-/// Refuses to return a model that is past the guard's limits, or that has nothing in INT8.
+/// Refuses to return a model that is past the guard's limits, or that has nothing in INT8. Both streams should come
+/// from `unbatched`.
 Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptions options);
 
 /// Runs the named nodes in INT8 on ranges that another tool calibrated, with no samples and no check. A layer whose

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -35,11 +36,20 @@ struct Headroom {
   /// With fewer weights than this, little of a layer's time goes to multiplying.
   static constexpr int64_t small_layer = 1 << 14;
 
+  /// With a scale for each token, the kernels add a block of products in 16 bits if the norm of the token's levels times
+  /// that of the weights' is below 2^15. This is the token's part.
+  static constexpr float token_norm = 238;
+
   /// A layer with fewer uses all levels.
   int64_t fewest_weights = 0;
   /// Above this root mean square, quads begin to find no partner in `pair_quads`. It leaves the weights 38 dB, more
   /// than activations get, and it binds only on channels without outliers, which lose the least to rounding.
   float typical_level = 24;
+  /// The largest norm of the levels that one 16-bit sum of `WrappingGemm` takes.
+  float block_norm = std::numeric_limits<float>::infinity();
+
+  /// The norm leaves room for what error feedback adds.
+  static Headroom for_tokens() { return {.typical_level = INT8_MAX, .block_norm = 134.5F}; }
 
   bool operator==(const Headroom&) const = default;
 };
@@ -60,6 +70,12 @@ struct Recipe {
   std::vector<std::string> keep_float{};
   /// Operators, such as "Conv". One that matches nothing is an error.
   std::vector<std::string> keep_float_ops{};
+
+  /// Whether a transformer's activations get a scale for each token, and large tables are rounded. Each of the other
+  /// choices asks for one range for each value.
+  bool scales_tokens() const {
+    return calibration == Calibrator::mse && mode == Mode::smart && granularity == Granularity::channel && !portable;
+  }
 };
 
 }  // namespace qfuse

@@ -25,7 +25,8 @@ class Placement {
       : graph_(graph), selection_(selection), recipe_(recipe) {
     for (const Multiplication& layer : selection.layers) {
       multiplications_[layer.node] = &layer;
-      if (!layer.is_int8()) continue;
+      if (layer.scores) multiplications_[layer.scores] = &layer;
+      if (!layer.is_int8() || !layer.reads_ranges()) continue;
       int8_.insert(layer.node);
       if (layer.kind == Multiplication::Kind::layer) open_steps_.insert(layer.node);
       rounded_.insert(layer.activations().begin(), layer.activations().end());
@@ -66,7 +67,7 @@ class Placement {
  private:
   bool reads_rounded(const Node* reader, const Value* value) const {
     if (const auto entry = multiplications_.find(reader); entry != multiplications_.end())
-      return entry->second->is_int8() && std::ranges::count(entry->second->activations(), value) > 0;
+      return int8_.contains(reader) && std::ranges::count(entry->second->activations(), value) > 0;
     return !selection_.kept_float.contains(reader) && !makes_decisions(*reader) &&
            (int8_.contains(reader) || leads_to_int8_.contains(reader));
   }

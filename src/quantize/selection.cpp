@@ -2,16 +2,22 @@
 
 #include "base/name_pattern.hpp"
 #include "base/near_names.hpp"
+#include "ops/conv.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/movement.hpp"
 #include "ops/normalization.hpp"
 #include "ops/pool.hpp"
 #include "ops/shape.hpp"
+#include "passes/attention.hpp"
 
 namespace qfuse {
 namespace {
 
 using namespace ops;
+using Kind = Multiplication::Kind;
+
+/// A smaller table adds little to the file.
+constexpr int64_t large_table = 1 << 18;
 
 /// x * x or x * f(x) is one activation, not a product of two tensors.
 bool is_function_of_one_value(const Node& node) {
@@ -48,14 +54,34 @@ bool takes_bytes(const Node& node) {
          is_embedding(node);
 }
 
-/// A product that makes a softmax's logits, or weighs with its scores. Both lose far more to rounding than a layer
-/// does.
-bool is_attention(const Node& product) {
-  for (const Value* factor : product.inputs) {
-    while (factor->producer && factor->producer->op.is_view()) factor = factor->producer->input(0);
-    if (factor->producer && factor->producer->op.is<Softmax>()) return true;
+/// A product that makes a softmax's logits, or weighs with its scores. With one range for each side, both lose far more
+/// to rounding than a layer does.
+bool is_attention(const Node& product) { return softmax_before(product) || makes_logits(product); }
+
+/// Also where it is given for what the value is a view of.
+bool has_given_range(const Value* value, const Recipe& recipe) {
+  while (!recipe.ranges.contains(value->name) && value->producer && value->producer->op.is_view())
+    value = value->producer->input(0);
+  return recipe.ranges.contains(value->name);
+}
+
+void scale_tokens(std::vector<Multiplication>& layers, const Recipe& recipe) {
+  std::set<const Node*> joined;
+  for (Multiplication& layer : layers) {
+    if (layer.is_int8_layer() && !layer.node->op.is<Conv>() && !has_given_range(layer.data(), recipe))
+      layer.kind = Kind::token_layer;
+    const Node* scores = layer.is_int8_of(Kind::product) ? attention_scores(*layer.node) : nullptr;
+    if (scores && joined.insert(scores).second) layer = {.node = layer.node, .kind = Kind::attention, .scores = scores};
   }
-  return makes_logits(product);
+  std::erase_if(layers, [&](const Multiplication& layer) { return joined.contains(layer.node); });
+}
+
+void add_large_tables(std::vector<Multiplication>& layers, const Graph& graph) {
+  for (auto next = layers.begin(); const Node& node : graph.nodes())
+    if (next != layers.end() && next->node == &node)
+      ++next;
+    else if (is_embedding(node) && node.input(0)->constant.size() >= large_table)
+      next = std::next(layers.insert(next, {&node, Kind::table}));
 }
 
 /// Any of the nodes that were folded into a node names it.
@@ -106,6 +132,18 @@ bool is_embedding(const Node& node) {
          normalize_axis(gather->axis, 2) == 0 && all_finite(table.elements<float>());
 }
 
+const Node* softmax_before(const Node& node) {
+  if (!node.op.is<MatMul>() || node.input(0)->constant || node.input(1)->constant) return nullptr;
+  if (const std::optional<AttentionPath> path = attention_path(node)) return path->softmax;
+  for (const Value* factor : node.inputs) {
+    while (factor->producer && factor->producer->op.is_view()) factor = factor->producer->input(0);
+    if (factor->producer && factor->producer->op.is<Softmax>()) return factor->producer;
+  }
+  return nullptr;
+}
+
+bool is_transformer(const Graph& graph) { return std::ranges::any_of(graph.nodes(), softmax_before); }
+
 Selection select_by_recipe(const Graph& original, const Graph& prepared, const Recipe& recipe) {
   check_exclusions(original, recipe);
   const auto is_listed = [&](const Node& node) {
@@ -114,14 +152,20 @@ Selection select_by_recipe(const Graph& original, const Graph& prepared, const R
   // Preparing turns some layers into other operators, and keeps their names.
   std::set<std::string> listed_layers;
   for (const Node& node : original.nodes())
-    if (multiplies(node) && is_listed(node)) listed_layers.insert(node.name);
+    if ((multiplies(node) || is_embedding(node)) && is_listed(node)) listed_layers.insert(node.name);
 
   Selection selection{find_multiplications(prepared)};
+  if (recipe.scales_tokens() && is_transformer(prepared)) scale_tokens(selection.layers, recipe);
+  if (recipe.scales_tokens() && std::ranges::any_of(selection.layers, &Multiplication::is_int8))
+    add_large_tables(selection.layers, prepared);
+  const auto is_excluded = [&](const Node* node) {
+    return node && (listed_layers.contains(node->name) || is_step_named(node, recipe.keep_float));
+  };
   for (Multiplication& layer : selection.layers)
-    if (listed_layers.contains(layer.node->name) || is_step_named(layer.node, recipe.keep_float))
+    if (is_excluded(layer.node) || is_excluded(layer.scores))
       layer.why_float = "it was asked for";
-    else if (recipe.mode == Mode::smart && layer.kind == Multiplication::Kind::product && is_attention(*layer.node))
-      layer.why_float = "only the full mode rounds attention";
+    else if (recipe.mode == Mode::smart && layer.kind == Kind::product && is_attention(*layer.node))
+      layer.why_float = "only the full mode rounds attention to fixed ranges";
   for (const Node& node : prepared.nodes()) {
     if (multiplies(node)) continue;
     if (is_listed(node) || is_named(node, recipe.keep_float))

@@ -26,4 +26,10 @@ Selection select_by_name(const Graph& prepared, const std::set<std::string>& nam
 /// Whether it looks up rows of a constant table.
 bool is_embedding(const Node& node);
 
+/// For a product of two activations that weighs with the scores of a softmax, that softmax. Else null.
+const Node* softmax_before(const Node& node);
+
+/// Whether it has attention.
+bool is_transformer(const Graph& graph);
+
 }  // namespace qfuse

@@ -1,7 +1,9 @@
 #include "quantize/sensitivity.hpp"
 
 #include <cmath>
+#include <ranges>
 
+#include "quantize/padding.hpp"
 #include "quantize/stretches.hpp"
 
 namespace qfuse {
@@ -46,6 +48,7 @@ class Trials {
   Trials(const Graph& prepared, const Graph& floats, const std::set<const Node*>& cuts, std::span<const Sample> samples,
          int threads)
       : prepared_(prepared),
+        padding_(prepared),
         stretches_(cut_before(floats, cuts)),
         probes_(find_probes(prepared, floats)),
         shown_(stretches_.size()),
@@ -55,9 +58,9 @@ class Trials {
     for (size_t stretch = 0; stretch < stretches_.size(); ++stretch)
       programs_.push_back(compile(floats, probes_, stretch));
     for (const Sample& sample : samples) {
-      Run& run = runs_.emplace_back(Values{}, std::vector<Tensor>(probes_.size()));
+      Run& run = runs_.emplace_back(&sample, Values{}, std::vector<Tensor>(probes_.size()));
       for (size_t index = 0; index < sample.size(); ++index) run.values[floats.inputs()[index]->id] = sample[index];
-      finish(run.values, programs_[0], [&](size_t probe, const Tensor& value) { run.expected[probe] = value.clone(); });
+      finish(run, programs_[0], [&](size_t probe, const Tensor& value) { run.expected[probe] = value.clone(); });
     }
   }
 
@@ -68,13 +71,14 @@ class Trials {
     const StretchProgram first = compile(changed, find_probes(prepared_, changed), current_);
     Sensitivity deviations(probes_.begin(), probes_.end());
     for (const Run& run : runs_)
-      finish(run.values, first,
+      finish(run, first,
              [&](size_t probe, const Tensor& value) { deviations[probe].add(run.expected[probe], value); });
     return deviations;
   }
 
  private:
   struct Run {
+    const Sample* sample;
     /// What the current stretch starts from.
     Values values;
     std::vector<Tensor> expected;
@@ -91,15 +95,17 @@ class Trials {
     return {graph, stretches_[stretch], std::move(exposed), threads_};
   }
 
-  void finish(Values values, const StretchProgram& first,
+  void finish(const Run& run, const StretchProgram& first,
               const std::function<void(size_t, const Tensor&)>& observe) const {
+    Values values = run.values;
     for (size_t stretch = current_; stretch < stretches_.size(); ++stretch)
       (stretch == current_ ? first : programs_[stretch])
           .run(values,
-               {.observe = [&](int64_t index, const Tensor& value) { observe(shown_[stretch][index], value); }});
+               {.observe = [&](int64_t index, const Tensor& value) { observe(shown_[stretch][index], padding_.real_part(value, *run.sample)); }});
   }
 
   const Graph& prepared_;
+  Padding padding_;
   std::vector<Stretch> stretches_;
   std::vector<Probe> probes_;
   /// For each stretch, the probes that it makes.
@@ -124,8 +130,14 @@ std::vector<Sensitivity> measure_layers(const Graph& prepared, const Selection& 
 
   std::set<const Node*> cuts;
   const auto spacing = static_cast<size_t>(std::max(std::sqrt(count), 4.0));
-  for (size_t index = spacing; index < layers.size(); index += spacing)
-    cuts.insert(&twin_of(writer.float_graph(), layers[index].node));
+  // Attention stays whole, with the three layers before it.
+  const auto leads_to_attention = [&](size_t index) {
+    return std::ranges::any_of(std::span(layers).subspan(index) | std::views::take(3), &Multiplication::scores);
+  };
+  for (size_t index = spacing; index < layers.size(); index += spacing) {
+    while (leads_to_attention(index)) ++index;
+    if (index < layers.size()) cuts.insert(&twin_of(writer.float_graph(), layers[index].node));
+  }
   Trials trials(prepared, writer.float_graph(), cuts, samples, options.threads);
   const std::vector<const Node*> makers = find_makers(prepared, selection);
   std::vector<Sensitivity> sensitivities;

@@ -10,6 +10,7 @@ namespace {
 constexpr double accepted_metric_loss = 0.01;
 /// 6 dB within the limits.
 constexpr double comfortable_load = 0.25;
+constexpr double least_share_with_ranges = 0.1;
 
 double lowest_score(double float_score, double tolerance) {
   return std::isinf(tolerance) ? -tolerance : float_score - accepted_metric_loss * tolerance * std::abs(float_score);
@@ -30,13 +31,16 @@ class Search {
     if (may_change && !result_.outputs.empty() && load_of(worst_output()) > comfortable_load &&
         spend_headroom([](size_t) { return true; }))
       check();
-    if (!result_.outputs.empty() && has_int8() && (may_change || options_.measures_layers)) {
-      Fallback fallback(
-          result_.selection,
-          measure_layers(prepared_, result_.selection, result_.roundings, writer_, guard_.examples(), options_),
-          costs_of(prepared_, result_.selection.layers, guard_.examples()[0]));
-      result_.layer_errors = fallback.errors();
-      if (may_change) improve(fallback);
+    if (!result_.outputs.empty() && has_int8()) {
+      const std::vector<Cost> costs = costs_of(prepared_, result_.selection.layers, guard_.examples()[0]);
+      const bool improves = may_change && (objection_ || may_have_bargains(costs));
+      if (improves || options_.measures_layers) {
+        Fallback fallback(
+            result_.selection,
+            measure_layers(prepared_, result_.selection, result_.roundings, writer_, guard_.examples(), options_), costs);
+        result_.layer_errors = fallback.errors();
+        if (improves) improve(fallback);
+      }
     }
     if (objection_)
       fail(
@@ -47,7 +51,21 @@ class Search {
   }
 
  private:
-  bool has_int8() const { return std::ranges::any_of(result_.selection.layers, &Multiplication::is_int8); }
+  bool has_int8() const {
+    return std::ranges::any_of(result_.selection.layers, [](const Multiplication& layer) {
+      return layer.is_int8() && layer.kind != Multiplication::Kind::table;
+    });
+  }
+  /// With a scale for each token, layers are much alike in size and in error, and measuring them takes minutes.
+  bool may_have_bargains(std::span<const Cost> costs) const {
+    double all = 0;
+    double with_ranges = 0;
+    for (size_t index = 0; index < costs.size(); ++index) {
+      all += costs[index].multiply_adds;
+      with_ranges += result_.selection.layers[index].reads_ranges() ? costs[index].multiply_adds : 0;
+    }
+    return with_ranges >= least_share_with_ranges * all;
+  }
   OutputError worst_output() const { return std::ranges::max(result_.outputs, {}, load_of); }
 
   /// Writes the graph for the selection as it is, and judges it.

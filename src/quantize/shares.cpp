@@ -31,7 +31,10 @@ void count_multiply_adds(std::span<const Multiplication> layers, int threads, Qu
   Report& report = result.report;
   report.int8_share = share_of([](const StepInfo& step) { return step.dtype == "int8"; });
   for (const Multiplication& layer : layers) {
-    const auto covers = [&](const StepInfo& step) { return std::ranges::count(step.nodes, layer.node->name) > 0; };
+    const auto covers = [&](const StepInfo& step) {
+      return std::ranges::count(step.nodes, layer.node->name) > 0 ||
+             (layer.scores && std::ranges::count(step.nodes, layer.scores->name) > 0);
+    };
     const auto multiplies_bytes = [&](const StepInfo& step) {
       return step.macs > 0 && step.dtype == "int8" && covers(step);
     };

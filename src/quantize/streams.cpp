@@ -3,67 +3,24 @@
 #include "base/arithmetic.hpp"
 #include "graph/copying.hpp"
 #include "graph/time_axis.hpp"
+#include "quantize/padding.hpp"
 
 namespace qfuse {
 namespace {
 
-/// A dynamic first axis need not be a batch, and then the model may refuse a size of one.
-bool takes_one_entry(const Graph& graph, const Sample& batch) {
-  if (batch.size() != graph.inputs().size()) return false;
-  std::vector<Fact> entries;
-  for (const Tensor& input : batch) {
-    if (input.rank() != graph.inputs()[entries.size()]->type.rank() || input.shape()[0] != batch[0].shape()[0])
-      return false;
-    entries.emplace_back(type_of(input)).type.shape[0] = 1;
-  }
-  try {
-    infer_outputs(graph, entries);
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
-}
-
-}  // namespace
-
-void Tally::count(const Sample& sample, const std::function<void()>& work) {
-  try {
-    in_context([&] { return formatted("{} a sample", stage); }, work);
-  } catch (const Error&) {
-    if (std::ranges::count(sample, 0, &Tensor::size) == 0) throw;
-  }
-  // A stream counts batches, which may turn out to hold several samples.
-  if (++seen > total) total.reset();
-  if (progress) progress(stage, seen, total);
-}
-
-std::optional<Sample> Reservoir::offer(Sample sample) {
-  const uint64_t slot = random_() % ++offered_;
-  if (std::ssize(samples_) < most_held_back) {
-    samples_.push_back(std::move(sample));
-    std::swap(samples_.back(), samples_[slot]);
-    return std::nullopt;
-  }
-  if (slot < samples_.size()) std::swap(samples_[slot], sample);
+Sample entry_of(const Sample& batch, int64_t row) {
+  Sample sample;
+  for (const Tensor& input : batch) sample.push_back(input.rows(row, row + 1).clone());
   return sample;
 }
 
-bool is_all_zeros(const Sample& sample) {
-  return std::ranges::all_of(sample, [](const Tensor& tensor) {
-    return std::all_of(tensor.data(), tensor.data() + tensor.byte_size(),
-                       [](std::byte byte) { return byte == std::byte{}; });
-  });
+/// A dynamic first axis need not be a batch, and then the model may refuse a size of one.
+bool takes_one_entry(const Graph& graph, const Sample& batch) {
+  const auto fits = [&](const Tensor& input) { return input.rank() > 0 && input.shape()[0] == batch[0].shape()[0]; };
+  return std::ranges::all_of(batch, fits) && takes(graph, entry_of(batch, 0));
 }
 
-SampleStream stream_of(std::vector<Sample> samples) {
-  const int64_t count = std::ssize(samples);
-  return {[samples = std::move(samples), next = size_t{0}]() mutable {
-            return next < samples.size() ? std::optional(samples[next++]) : std::nullopt;
-          },
-          count};
-}
-
-SampleStream unbatched(const Graph& graph, SampleStream batches) {
+SampleStream entries_of(const Graph& graph, SampleStream batches) {
   const auto has_batch = [&](const Value* input) {
     return input->type.shape.size() > 1 && input->type.shape[0].symbol() && !is_time_first(graph, *input) &&
            input->type.shape[0] == graph.inputs()[0]->type.shape[0];
@@ -83,21 +40,68 @@ SampleStream unbatched(const Graph& graph, SampleStream batches) {
             return batch;
           }
         }
-        Sample sample;
-        for (const Tensor& input : batch) sample.push_back(input.rows(rows.begin, rows.begin + 1).clone());
-        ++rows.begin;
-        return sample;
+        return entry_of(batch, rows.begin++);
       },
       batches.count};
+}
+
+}  // namespace
+
+void Tally::count(const Sample& sample, const std::function<void()>& work) {
+  try {
+    in_context([&] { return formatted("{} a sample", stage); }, work);
+  } catch (const Error&) {
+    if (std::ranges::count(sample, 0, &Tensor::size) == 0) throw;
+  }
+  // A stream counts batches, which may turn out to hold several samples.
+  if (++seen > total) total.reset();
+  if (progress) progress(stage, seen, total);
+}
+
+bool is_all_zeros(const Sample& sample) {
+  return std::ranges::all_of(sample, [](const Tensor& tensor) {
+    return std::all_of(tensor.data(), tensor.data() + tensor.byte_size(),
+                       [](std::byte byte) { return byte == std::byte{}; });
+  });
+}
+
+SampleStream stream_of(std::vector<Sample> samples) {
+  const int64_t count = std::ssize(samples);
+  return {[samples = std::move(samples), next = size_t{0}]() mutable {
+            return next < samples.size() ? std::optional(samples[next++]) : std::nullopt;
+          },
+          count};
+}
+
+bool takes(const Graph& graph, const Sample& sample) {
+  if (!std::ranges::equal(sample, graph.inputs(), {}, &Tensor::rank, [](const Value* input) { return input->type.rank(); }))
+    return false;
+  std::vector<Fact> inputs;
+  for (const Tensor& input : sample) inputs.push_back({type_of(input)});
+  try {
+    infer_outputs(graph, inputs);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+SampleStream unbatched(const Graph& graph, SampleStream batches) {
+  SampleStream samples = entries_of(graph, std::move(batches));
+  samples.next = [next = std::move(samples.next), padding = Padding(graph)] {
+    std::optional<Sample> sample = next();
+    return sample ? padding.trimmed(*std::move(sample)) : sample;
+  };
+  return samples;
 }
 
 int64_t held_back_of(int64_t samples) { return std::min(most_held_back, (samples + 1) / 3); }
 
 std::vector<Sample> hold_back(const SampleStream& samples, const std::function<void(const Sample&)>& calibrate) {
-  Reservoir reservoir;
+  Reservoir<Sample> reservoir(most_held_back);
   while (std::optional<Sample> sample = samples.next())
     if (const std::optional<Sample> spare = reservoir.offer(*std::move(sample))) calibrate(*spare);
-  std::vector<Sample> held = reservoir.samples();
+  std::vector<Sample> held = reservoir.items();
   for (const int64_t kept = held_back_of(reservoir.offered()); std::ssize(held) > kept; held.pop_back())
     calibrate(held.back());
   return held;

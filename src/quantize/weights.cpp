@@ -8,6 +8,7 @@
 #include "base/thread_pool.hpp"
 #include "kernels/fixed_point.hpp"
 #include "kernels/quad_pairing.hpp"
+#include "kernels/wrapping_gemm.hpp"
 #include "quantize/error_feedback.hpp"
 
 namespace qfuse {
@@ -25,7 +26,7 @@ enum class Pairs : uint8_t { none, even, all };
 
 bool are_paired(int64_t first, Pairs pairs) { return pairs == Pairs::all || (pairs == Pairs::even && first % 2 == 0); }
 
-float scale_of(std::span<const float> weights, Pairs pairs, float max_typical_level) {
+float scale_of(std::span<const float> weights, Pairs pairs, const Headroom& headroom) {
   float scale = 0;
   double squares = 0;
   for (int64_t i = 0; i < std::ssize(weights); ++i) {
@@ -35,7 +36,9 @@ float scale_of(std::span<const float> weights, Pairs pairs, float max_typical_le
     squares += double{weights[i]} * weights[i];
   }
   const auto typical = static_cast<float>(std::sqrt(squares / static_cast<double>(weights.size())));
-  return pairs == Pairs::none ? scale : std::max(scale, typical / max_typical_level);
+  if (std::isfinite(headroom.block_norm))
+    scale = std::max(scale, std::sqrt(kernels::largest_squared_norm(weights)) / headroom.block_norm);
+  return pairs == Pairs::none ? scale : std::max(scale, typical / headroom.typical_level);
 }
 
 /// One output channel's weights as kernels read them, with the input channels innermost.
@@ -170,6 +173,10 @@ FloatWeights FloatWeights::of(const Multiplication& layer) {
           .inputs_are_alike = true};
 }
 
+float least_scale_of(std::span<const float> weights, const Headroom& headroom) {
+  return scale_of(weights, Pairs::even, headroom);
+}
+
 RoundedWeights round_weights(const FloatWeights& original, const LayerScales& scales, const InputMoments* moments,
                              int threads) {
   const Layout as_read = Layout::dense(original.values.shape()).transposed(original.order);
@@ -189,7 +196,7 @@ RoundedWeights round_weights(const FloatWeights& original, const LayerScales& sc
     const std::span<const float> own = weights.elements<float>().subspan(output * depth, depth);
     const float bias = rounded.bias[output];
     const std::optional<float> former = per_channel && !moments ? former_scale_of(own) : std::nullopt;
-    const float least = former ? *former : scale_of(own, pairs, scales.headroom.typical_level);
+    const float least = former ? *former : scale_of(own, pairs, scales.headroom);
     const float scale =
         per_channel ? usable_scale(least, bias, scales.input, former ? std::nullopt : output_step(scales, output))
                     : least;

@@ -46,6 +46,9 @@ struct LayerScales {
   std::vector<float> input_errors{};
 };
 
+/// The scale of one output channel's weights, whose input channels are innermost.
+float least_scale_of(std::span<const float> weights, const Headroom& headroom);
+
 /// `moments` are those of the input before it was divided, or null where there were no samples.
 RoundedWeights round_weights(const FloatWeights& original, const LayerScales& scales, const InputMoments* moments,
                              int threads);
