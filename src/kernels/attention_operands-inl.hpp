@@ -1,4 +1,4 @@
-// The two forms in which attention multiplies: floats, and integers in pairs of words. An element is 32 bits of either.
+// The two forms in which attention multiplies: floats and integers. An element is 32 bits of either.
 #if defined(QFUSE_KERNELS_ATTENTION_OPERANDS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef QFUSE_KERNELS_ATTENTION_OPERANDS_INL
 #undef QFUSE_KERNELS_ATTENTION_OPERANDS_INL
@@ -7,9 +7,11 @@
 #endif
 
 #include "base/attending.hpp"
+#include "kernels/dot-inl.hpp"
 #include "kernels/float_gemm.hpp"
 #include "kernels/folds-inl.hpp"
 #include "kernels/gemm.hpp"
+#include "kernels/tile_store-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
@@ -17,20 +19,30 @@ namespace qfuse::kernels::HWY_NAMESPACE {
 /// The columns of a full panel, in both forms.
 inline constexpr int64_t panel_width = lanes == 16 ? 64 : 2 * lanes;
 
-/// One head's part of some tokens.
+/// One head's part of some tokens. With a `fixed_size`, loops along the features unroll.
+template <int64_t fixed_size>
 struct HeadRows {
   const float* first;
   int64_t stride;
-  int64_t size;
+  int64_t any_size;
   std::span<const int32_t> tokens;
 
+  int64_t size() const { return fixed_size > 0 ? fixed_size : any_size; }
   int64_t count() const { return std::ssize(tokens); }
   const float* operator[](int64_t index) const { return first + tokens[index] * stride; }
   /// Zeros behind the end.
   HWY_INLINE F32 load(const float* row, int64_t feature) const {
-    return feature < size ? load_up_to(f32, row + feature, size - feature) : hn::Zero(f32);
+    return feature < size() ? load_up_to(f32, row + feature, size() - feature) : hn::Zero(f32);
   }
 };
+
+/// Calls `work` with the same rows, whose size is fixed if it is a usual one.
+template <class Work>
+HWY_INLINE void with_fixed_size(const HeadRows<0>& rows, const Work& work) {
+  if (rows.size() == 32) return work(HeadRows<32>{rows.first, rows.stride, 32, rows.tokens});
+  if (rows.size() == 64) return work(HeadRows<64>{rows.first, rows.stride, 64, rows.tokens});
+  work(HeadRows<0>(rows));
+}
 
 /// Rows times a panel of up to `panel_width` columns. The rows of the result are that far apart.
 struct ElementProduct {
@@ -43,6 +55,12 @@ struct ElementProduct {
   float* sums;
 };
 
+/// What one level of each row stands for, and the inverse. Both have room for whole vectors.
+struct RowScales {
+  float* scales = nullptr;
+  float* factors = nullptr;
+};
+
 class FloatOperands {
  public:
   /// The keys that an element holds, in the panels of values and in the probabilities.
@@ -53,25 +71,24 @@ class FloatOperands {
 
   FloatOperands(const Attending& /*attending*/, Isa isa) : gemm_(float_gemm(isa)) {}
 
-  static HWY_INLINE void find_scales(const HeadRows& /*rows*/, float* /*scales*/) {}
+  static HWY_INLINE void find_scales(const auto& /*rows*/, RowScales /*to*/) {}
 
-  /// Each row takes whole vectors.
-  static HWY_INLINE void pack_rows(const HeadRows& rows, const float* /*scales*/, Rows<float> to) {
-    for (int64_t row = 0; row < rows.count(); ++row)
-      for (int64_t feature = 0; feature < to.stride; feature += lanes)
-        hn::Store(rows.load(rows[row], feature), f32, to.data + row * to.stride + feature);
+  /// These elements of a query or a key.
+  template <bool is_key>
+  static HWY_INLINE F32 elements_of(const auto& rows, const float* /*factors*/, int64_t row, int64_t element) {
+    return rows.load(rows[row], element);
   }
-
-  /// The element of these features of the keys from `key` on, as a function of the first feature.
-  static HWY_INLINE auto values_of(const HeadRows& rows, const float* /*scales*/, int64_t key) {
-    return [&rows, row = rows[key]](int64_t feature) __attribute__((always_inline)) { return rows.load(row, feature); };
+  /// The elements of these features of the keys from `key` on.
+  static HWY_INLINE F32 values_of(const auto& rows, const float* /*factors*/, int64_t key, int64_t feature) {
+    return rows.load(rows[key], feature);
   }
 
   static HWY_INLINE F32 exponential(F32 x) { return HWY_NAMESPACE::exponential(x); }
   static HWY_INLINE F32 element(const F32* weights) { return weights[0]; }
   static HWY_INLINE F32 sum_at(const float* sums) { return hn::Load(f32, sums); }
 
-  void multiply(const ElementProduct& product) const {
+  void score(const ElementProduct& product) const { mix(product); }
+  void mix(const ElementProduct& product) const {
     gemm_.multiply({.rows = product.rows.data(),
                     .row_count = std::ssize(product.rows),
                     .offsets = product.offsets,
@@ -83,7 +100,9 @@ class FloatOperands {
   FloatGemm gemm_;
 };
 
-class WordOperands {
+/// Probabilities and values are words. Queries and keys are bytes where one instruction multiplies those exactly.
+template <class Dot>
+class IntegerOperands {
  public:
   static constexpr int64_t keys_at_once = 2;
   /// The level of the largest probability.
@@ -91,41 +110,46 @@ class WordOperands {
   /// That many elements, of such probabilities and of values up to 127, fit in 32 bits.
   static constexpr int64_t longest_sum = 256;
   static constexpr bool has_scales = true;
-  static constexpr int64_t elements_for(int64_t size) { return round_up(size, 2 * lanes) / 2; }
+  static constexpr int64_t elements_for(int64_t size) {
+    return Dot::native ? ceil_div(size, 4) : round_up(size, 2 * lanes) / 2;
+  }
 
-  WordOperands(const Attending& attending, Isa isa) : gemm_(word_gemm_kernel(isa)), rounding_(*attending.rounding) {}
+  IntegerOperands(const Attending& attending, Isa isa)
+      : words_(word_gemm_kernel(isa)), bytes_(gemm_kernel(isa)), rounding_(*attending.rounding) {}
 
-  /// Writes whole vectors. Sizes compare as integers, so that a NaN wins.
-  HWY_INLINE void find_scales(const HeadRows& rows, float* scales) const {
-    for (int64_t row = 0; row < rows.count(); ++row) {
+  /// Sizes compare as integers, so that a NaN wins.
+  HWY_INLINE void find_scales(const auto& rows, RowScales to) const {
+    const auto sizes_of = [&](int64_t row) QFUSE_INLINE {
+      const float* features = rows[std::min(row, rows.count() - 1)];
       I32 largest = hn::Zero(i32);
-      const float* features = rows[row];
-      for (int64_t feature = 0; feature < rows.size; feature += lanes)
+      for (int64_t feature = 0; feature < rows.size(); feature += lanes)
         largest = hn::Max(largest, hn::BitCast(i32, hn::Abs(rows.load(features, feature))));
-      scales[row] = std::bit_cast<float>(hn::ReduceMax(i32, largest));
-    }
-    std::fill(scales + rows.count(), scales + round_up(rows.count(), lanes), 0.0F);
+      return largest;
+    };
     for (int64_t row = 0; row < rows.count(); row += lanes) {
-      const F32 scale = hn::Div(hn::Load(f32, scales + row), hn::Set(f32, rounding_.above));
-      hn::Store(activations::unless_nan(scale, hn::Max(scale, hn::Set(f32, rounding_.least))), f32, scales + row);
+      const F32 step = hn::Div(hn::BitCast(f32, largest_of_each<lanes>(row, sizes_of)), hn::Set(f32, rounding_.above));
+      const F32 scale = activations::unless_nan(step, hn::Max(step, hn::Set(f32, rounding_.least)));
+      hn::Store(scale, f32, to.scales + row);
+      hn::Store(hn::Div(hn::Set(f32, 1), scale), f32, to.factors + row);
     }
   }
 
-  /// The features change places, in the queries as in the keys.
-  static HWY_INLINE void pack_rows(const HeadRows& rows, const float* scales, Rows<float> to) {
-    for (int64_t row = 0; row < rows.count(); ++row) {
-      const auto level = levels_of(rows, scales, row);
-      for (int64_t element = 0; element < to.stride; element += lanes)
-        hn::Store(hn::BitCast(f32, hn::ReorderDemote2To(i16, level(2 * element), level(2 * element + lanes))), f32,
-                  to.data + row * to.stride + element);
-    }
+  /// In words the features change places, in the queries as in the keys. In bytes the keys are unsigned.
+  template <bool is_key>
+  static HWY_INLINE F32 elements_of(const auto& rows, const float* factors, int64_t row, int64_t element) {
+    const auto words = [&](int64_t feature) QFUSE_INLINE {
+      return hn::ReorderDemote2To(i16, level(rows, factors, row, feature), level(rows, factors, row, feature + lanes));
+    };
+    if constexpr (!Dot::native) return hn::BitCast(f32, words(2 * element));
+    const U8 bytes =
+        in_lane_order(hn::BitCast(u8, hn::ReorderDemote2To(i8, words(4 * element), words(4 * element + 2 * lanes))));
+    return hn::BitCast(f32, is_key ? hn::Xor(bytes, hn::Set(u8, key_zero)) : bytes);
   }
 
   /// A lone last key is its own partner, whose probability is zero.
-  static HWY_INLINE auto values_of(const HeadRows& rows, const float* scales, int64_t key) {
-    return [first = levels_of(rows, scales, key),
-            second = levels_of(rows, scales, std::min(key + 1, rows.count() - 1))](int64_t feature)
-               __attribute__((always_inline)) { return paired(first(feature), second(feature)); };
+  static HWY_INLINE F32 values_of(const auto& rows, const float* factors, int64_t key, int64_t feature) {
+    return paired(level(rows, factors, key, feature),
+                  level(rows, factors, std::min(key + 1, rows.count() - 1), feature));
   }
 
   /// For x <= 0, to a relative error of 4e-6, and zero far below the last level.
@@ -147,34 +171,60 @@ class WordOperands {
   }
   static HWY_INLINE F32 sum_at(const float* sums) { return hn::ConvertTo(f32, hn::BitCast(i32, hn::Load(f32, sums))); }
 
-  void multiply(const ElementProduct& product) const {
-    gemm_.multiply[product.columns / lanes - 1](
+  void score(const ElementProduct& product) const {
+    if constexpr (!Dot::native) return mix(product);
+    HWY_ALIGN int32_t start[panel_width];
+    const I32 zeros[Dot::quads] = {hn::BitCast(i32, hn::Set(u8, key_zero))};
+    for (int64_t column = 0; column < product.columns; column += lanes) {
+      I32 sum = hn::Zero(i32);
+      for (int64_t element = 0; element < std::ssize(product.offsets); ++element) {
+        const I32 quads[Dot::quads] = {
+            hn::BitCast(i32, hn::Load(f32, product.panel + element * product.columns + column))};
+        sum = Dot::dot(sum, zeros, quads);
+      }
+      hn::Store(hn::Neg(sum), i32, start + column);
+    }
+    multiply(bytes_, product, start);
+  }
+  void mix(const ElementProduct& product) const { multiply(words_, product, zero_starts.data()); }
+
+ private:
+  static constexpr uint8_t key_zero = 128;
+
+  static void multiply(const GemmKernel& gemm, const ElementProduct& product, const int32_t* start) {
+    gemm.multiply[product.columns / lanes - 1](
         {.rows = product.rows.data(),
          .row_count = std::ssize(product.rows),
          .offsets = product.offsets.data(),
          .quad_count = std::ssize(product.offsets),
          .weights = reinterpret_cast<const int8_t*>(product.panel),
+         .start = start,
          .sink = {.sums = {reinterpret_cast<int32_t*>(product.sums), panel_width}}});
   }
 
- private:
-  struct Levels {
-    const HeadRows& rows;
-    const float* row;
-    F32 factor;
-    HWY_INLINE I32 operator()(int64_t feature) const {
-      return round_in_range(hn::Mul(rows.load(row, feature), factor));
+  /// For `count` vectors from `first` on: equal runs of lanes, whose largest is that of one of them.
+  template <int64_t count>
+  static HWY_INLINE I32 largest_of_each(int64_t first, const auto& vector_of) {
+    if constexpr (count == 1) {
+      return vector_of(first);
+    } else {
+      const I32 lower = largest_of_each<count / 2>(first, vector_of);
+      const I32 upper = largest_of_each<count / 2>(first + count / 2, vector_of);
+      return hn::Max(hn::ConcatEven(i32, upper, lower), hn::ConcatOdd(i32, upper, lower));
     }
-  };
-  static HWY_INLINE Levels levels_of(const HeadRows& rows, const float* scales, int64_t row) {
-    return {rows, rows[row], hn::Set(f32, 1 / scales[row])};
+  }
+
+  static HWY_INLINE I32 level(const auto& rows, const float* factors, int64_t row, int64_t feature) {
+    if (feature >= rows.size()) return hn::Zero(i32);
+    return round_in_range(hn::Mul(rows.load(rows[row], feature), hn::Set(f32, factors[row])));
   }
 
   static HWY_INLINE F32 paired(I32 first, I32 second) {
     return hn::BitCast(f32, hn::OddEven(hn::BitCast(i16, hn::ShiftLeft<16>(second)), hn::BitCast(i16, first)));
   }
 
-  GemmKernel gemm_;
+  GemmKernel words_;
+  GemmKernel bytes_;
   RowRounding rounding_;
 };
 

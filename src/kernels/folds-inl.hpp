@@ -6,7 +6,10 @@
 #define QFUSE_KERNELS_FOLDS_INL
 #endif
 
+#include <array>
+
 #include "kernels/activations-inl.hpp"
+#include "kernels/tiles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
@@ -50,30 +53,52 @@ HWY_INLINE float fold_lanes(D /*d*/, hn::Vec<D> values, const Join& join) {
   }
 }
 
-/// All targets keep as many partial results as the widest has lanes and join them alike, so they round alike.
-template <class Join, class At>
-HWY_INLINE float fold_row(int64_t length, const Join& join, const At& at) {
+/// Folds `height` rows side by side; `at` also takes the row. All targets keep as many partial results as the widest
+/// has lanes and join them alike, so they round alike.
+template <int height, class Join, class At>
+HWY_INLINE std::array<float, height> fold_rows(int64_t length, const Join& join, const At& at) {
   constexpr int64_t group = 16;
-  constexpr int64_t vectors = group / lanes;
+  constexpr int vectors = group / lanes;
   const F32 neutral = hn::Set(f32, Join::neutral);
-  F32 partial[vectors];
-  for (F32& each : partial) each = neutral;
+  F32 partial[vectors][height];
+  unrolled<vectors * height>([&](int i) QFUSE_INLINE { partial[i / height][i % height] = neutral; });
   int64_t start = 0;
   for (; start + group <= length; start += group)
-    for (int64_t v = 0; v < vectors; ++v) partial[v] = join(partial[v], at(start + v * lanes, lanes));
-  for (int64_t v = 0; v < vectors; ++v, start += lanes)
+    unrolled<vectors * height>([&](int i) QFUSE_INLINE {
+      F32& own = partial[i / height][i % height];
+      own = join(own, at(i % height, start + i / height * lanes, lanes));
+    });
+  for (int v = 0; v < vectors; ++v, start += lanes)
     if (const int64_t left = length - start; left > 0)
-      partial[v] = join(partial[v], hn::IfThenElse(hn::FirstN(f32, left), at(start, left), neutral));
-  for (int64_t half = vectors / 2; half > 0; half /= 2)
-    for (int64_t v = 0; v < half; ++v) partial[v] = join(partial[v], partial[v + half]);
-  return fold_lanes(f32, partial[0], join);
+      unrolled<height>([&](int r) QFUSE_INLINE {
+        partial[v][r] = join(partial[v][r], hn::IfThenElse(hn::FirstN(f32, left), at(r, start, left), neutral));
+      });
+  std::array<float, height> results{};
+  unrolled<height>([&](int r) QFUSE_INLINE {
+    for (int half = vectors / 2; half > 0; half /= 2)
+      for (int v = 0; v < half; ++v) partial[v][r] = join(partial[v][r], partial[v + half][r]);
+    results[r] = fold_lanes(f32, partial[0][r], join);
+  });
+  return results;
+}
+
+template <class Join, class At>
+HWY_INLINE float fold_row(int64_t length, const Join& join, const At& at) {
+  return fold_rows<1>(length, join, [&](int /*row*/, auto... place) QFUSE_INLINE { return at(place...); })[0];
+}
+
+/// Calls `visit(position, elements left)` for each vector of a row.
+template <class Visit>
+HWY_INLINE void along_row(int64_t length, const Visit& visit) {
+  int64_t start = 0;
+  for (; start + lanes <= length; start += lanes) visit(start, lanes);
+  if (start < length) visit(start, length - start);
 }
 
 template <class At>
 HWY_INLINE void fill_row(float* to, int64_t length, const At& at) {
-  int64_t start = 0;
-  for (; start + lanes <= length; start += lanes) hn::StoreU(at(start, lanes), f32, to + start);
-  if (start < length) store_up_to(at(start, length - start), f32, to + start, length - start);
+  along_row(length,
+            [&](int64_t start, int64_t left) QFUSE_INLINE { store_up_to(at(start, left), f32, to + start, left); });
 }
 
 }  // namespace qfuse::kernels::HWY_NAMESPACE

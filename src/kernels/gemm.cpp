@@ -27,12 +27,15 @@ class Panel {
 
  private:
   static constexpr int64_t quad_bytes = vectors * lanes * 4;
+  /// In each step of a tile: enough for two tiles to fetch a whole panel.
+  static constexpr int prefetches = ceil_div(quad_bytes * Dot::quads, 2 * cache_line);
 
   HWY_INLINE explicit Panel(const PanelProduct& product)
       : product_(product),
         requantizer_(product.sink),
         ahead_(product.weights + product.quad_count * quad_bytes),
-        ahead_step_(std::min(cache_line, quad_bytes * Dot::quads * Dot::rows(vectors) / product.row_count + 1)) {}
+        ahead_step_(
+            std::min(cache_line, quad_bytes * Dot::quads * Dot::rows(vectors) / prefetches / product.row_count + 1)) {}
 
   template <int rows>
   HWY_INLINE void multiply_tile(int64_t row) {
@@ -47,8 +50,7 @@ class Panel {
     const auto* weights = reinterpret_cast<const int32_t*>(product_.weights);
     HWY_UNROLL(1) do {
       // The next panel, or the next layer's first, arrives a little at a time while this one is multiplied.
-      __builtin_prefetch(ahead_, 0, 2);
-      ahead_ += ahead_step_;
+      HWY_UNROLL(2) for (int i = 0; i < prefetches; ++i, ahead_ += ahead_step_) __builtin_prefetch(ahead_, 0, 2);
       I32 w[vectors][Dot::quads];
       HWY_UNROLL(2)
       for (int q = 0; q < Dot::quads; ++q)
@@ -71,10 +73,12 @@ class Panel {
     while (offset != end);
 
     if constexpr (finish == Finish::keep_sums) {
-      const auto [to, stride] = product_.sink.sums;
+      const int64_t stride = product_.sink.sums.stride;
+      int32_t* const to = product_.sink.sums.data + (product_.after_tile ? 0 : row * stride);
       HWY_UNROLL(8)
       for (int r = 0; r < rows; ++r)
-        HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) hn::Store(sums[r][v], i32, to + (row + r) * stride + v * lanes);
+        HWY_UNROLL(4) for (int v = 0; v < vectors; ++v) hn::Store(sums[r][v], i32, to + r * stride + v * lanes);
+      if (product_.after_tile) product_.after_tile({row, row + rows});
     } else {
       store_tile<whole>(requantizer_, product_.sink, sums, row);
     }

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "base/callback.hpp"
 #include "base/cpu.hpp"
 #include "kernels/requantizer.hpp"
 
@@ -25,6 +26,9 @@ struct PanelProduct {
   /// What each channel's sum starts from.
   const int32_t* start = zero_starts.data();
   Sink sink{};
+  /// If set, each tile's sums are kept in the sink's first rows, and this is called with its pixels. The stores that it
+  /// makes then drain while the next tile is multiplied.
+  Callback<Range> after_tile{};
 };
 
 struct GemmKernel {

@@ -21,31 +21,35 @@ namespace {
 using activations::all;
 
 /// The variance takes a pass of its own, so that a large mean cancels nothing.
-void normalize_rows(const Norm& norm, const float* from, float* to, int64_t rows, int64_t length) {
-  const Elements scale{norm.epilogue.scale.data()};
-  const Elements bias{norm.epilogue.bias.data()};
+template <int height>
+HWY_INLINE void normalize_together(const Norm& norm, const float* from, float* to, int64_t length) {
   const auto count = static_cast<float>(length);
-  // The statistics of several rows come first, since each ends in a long wait for its sum, division and root.
-  constexpr int64_t together = 8;
-  for (int64_t top = 0; top < rows; top += together) {
-    const int64_t height = std::min(together, rows - top);
-    const auto row = [&](int64_t r) { return Elements{from + (top + r) * length}; };
-    float means[together] = {};
-    float factors[together] = {};
-    for (int64_t r = 0; norm.centers && r < height; ++r) means[r] = fold_row(length, Sum{}, row(r)) / count;
-    for (int64_t r = 0; r < height; ++r) {
-      const float squares = fold_row(length, Sum{}, [x = row(r), mean = all(means[r])](auto... place) {
-        const F32 deviation = hn::Sub(x(place...), mean);
-        return hn::Mul(deviation, deviation);
-      });
-      factors[r] = 1 / std::sqrt(squares / count + norm.epsilon);
-    }
-    for (int64_t r = 0; r < height; ++r)
-      fill_row(to + (top + r) * length, length,
-               [=, x = row(r), mean = all(means[r]), factor = all(factors[r])](auto... place) {
-                 return hn::MulAdd(hn::Mul(hn::Sub(x(place...), mean), factor), scale(place...), bias(place...));
-               });
-  }
+  const auto x = [&](int row, auto... place) QFUSE_INLINE { return Elements{from + row * length}(place...); };
+  const auto sums = norm.centers ? fold_rows<height>(length, Sum{}, x) : std::array<float, height>{};
+  F32 means[height];
+  unrolled<height>([&](int row) QFUSE_INLINE { means[row] = all(sums[row] / count); });
+  const auto deviation = [&](int row, auto... place) QFUSE_INLINE { return hn::Sub(x(row, place...), means[row]); };
+  const auto squares = fold_rows<height>(
+      length, Sum{}, [&](auto... place) QFUSE_INLINE { return hn::Mul(deviation(place...), deviation(place...)); });
+  F32 factors[height];
+  unrolled<height>([&](int row)
+                       QFUSE_INLINE { factors[row] = all(1 / std::sqrt(squares[row] / count + norm.epsilon)); });
+  along_row(length, [&, scales = Elements{norm.epilogue.scale.data()}, biases = Elements{norm.epilogue.bias.data()}](
+                        int64_t start, int64_t left) QFUSE_INLINE {
+    const F32 scale = scales(start, left);
+    const F32 bias = biases(start, left);
+    unrolled<height>([&](int row) QFUSE_INLINE {
+      store_up_to(hn::MulAdd(hn::Mul(deviation(row, start, left), factors[row]), scale, bias), f32,
+                  to + row * length + start, left);
+    });
+  });
+}
+
+/// Several at a time, since each sum ends in a long wait for its division and root.
+void normalize_rows(const Norm& norm, const float* from, float* to, int64_t rows, int64_t length) {
+  for_each_tile<4>(rows, ceil_div(rows, 4), [&]<int height>(int64_t top) QFUSE_INLINE {
+    normalize_together<height>(norm, from + top * length, to + top * length, length);
+  });
 }
 
 /// (x - mean) * factor + bias, with constants for each column.
@@ -74,6 +78,8 @@ namespace {
 
 constexpr int64_t elements_per_thread = 6 << 10;
 constexpr int64_t piece = 2048;
+
+int64_t rows_at_once(int64_t length) { return length > piece ? 1 : round_up(piece / length, 4); }
 
 /// With a scale and a bias for each channel, even if it had none.
 Norm with_constants(Norm norm, int64_t channels) {
@@ -122,7 +128,7 @@ void average_groups(std::span<float> channels, int64_t group_size) {
 
 Kernel plan_row_norm(const Norm& given, int64_t rows, int64_t length, Isa isa, int thread_limit) {
   return [=, norm = with_constants(given, length), finish = Finisher(given.epilogue, isa),
-          normalize = QFUSE_FOR_ISA(isa, normalize_rows), height = ceil_div(piece, length),
+          normalize = QFUSE_FOR_ISA(isa, normalize_rows), height = rows_at_once(length),
           threads = threads_for(rows * length, elements_per_thread, thread_limit)](const Buffers& buffers) {
     parallel_ranges(rows, threads, [&](Range some) {
       for (int64_t top = some.begin; top < some.end; top += height) {
@@ -138,21 +144,20 @@ std::function<void(const float*, std::byte*, float*)> plan_quantizing_norm(const
                                                                            const RowQuantizer& quantize, int64_t rows,
                                                                            Isa isa, int thread_limit) {
   const int64_t length = quantize.length();
-  return
-      [=, &quantize, norm = with_constants(given, length), normalize = QFUSE_FOR_ISA(isa, normalize_rows),
-       height = ceil_div(piece, length), threads = threads_for(rows * length, elements_per_thread / 4, thread_limit)](
-          const float* input, std::byte* bytes, float* floats) {
-        parallel_ranges(rows, threads, [&](Range some) {
-          auto* spare =
-              floats ? nullptr : reinterpret_cast<float*>(thread_scratch(height * length * int64_t{sizeof(float)}));
-          for (int64_t top = some.begin; top < some.end; top += height) {
-            const Range part{top, std::min(top + height, some.end)};
-            float* to = floats ? floats + top * length : spare;
-            normalize(norm, input + top * length, to, part.size(), length);
-            quantize({to, length}, part, bytes);
-          }
-        });
-      };
+  return [=, &quantize, norm = with_constants(given, length), normalize = QFUSE_FOR_ISA(isa, normalize_rows),
+          height = rows_at_once(length), threads = threads_for(rows * length, elements_per_thread / 4, thread_limit)](
+             const float* input, std::byte* bytes, float* floats) {
+    parallel_items(rows, threads, 2 * length, RowQuantizer::elements_per_task, [&](Range some) {
+      auto* spare =
+          floats ? nullptr : reinterpret_cast<float*>(thread_scratch(height * length * int64_t{sizeof(float)}));
+      for (int64_t top = some.begin; top < some.end; top += height) {
+        const Range part{top, std::min(top + height, some.end)};
+        float* to = floats ? floats + top * length : spare;
+        normalize(norm, input + top * length, to, part.size(), length);
+        quantize({to, length}, part, bytes);
+      }
+    });
+  };
 }
 
 int64_t GroupedImages::scratch_bytes() const {

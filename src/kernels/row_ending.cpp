@@ -16,7 +16,7 @@ namespace {
 using namespace activations;
 using Kind = Stage::Kind;
 
-/// Rows that go through each operation side by side, since one alone would wait for its own results.
+/// Vectors that go through each operation side by side, since one alone would wait for its own results.
 constexpr int together = 4;
 
 /// Either GELU is relu(x) - a * tail(a), for a = |x|. The polynomial is the tail's eighth root up to 5.5, fitted so
@@ -42,45 +42,56 @@ HWY_INLINE void short_gelu(F32 (&x)[together]) {
   unrolled<together>([&](int r) QFUSE_INLINE { x[r] = hn::NegMulAdd(a[r], tail[r], relu(x[r])); });
 }
 
-/// `Kind::affine` stands for no activation.
-template <Kind kind>
-void finish(const RowEnding::Job& job) {
+/// Some vectors of channels of all the rows. `Kind::affine` stands for no activation.
+template <Kind kind, int vectors>
+HWY_INLINE void finish_columns(const RowEnding::Job& job, int64_t channel, int64_t last_lanes) {
+  constexpr int height = together / vectors;
   const auto [epilogue, buffers, rows, channels, sums, row_scales] = job;
-  const Rows<float> output{reinterpret_cast<float*>(buffers.output.data), buffers.output.stride};
-  const Rows<const float> addend{reinterpret_cast<const float*>(buffers.addend.data), buffers.addend.stride};
+  const auto [output_stride, addend_stride] = std::pair(buffers.output.stride, buffers.addend.stride);
+  float* const output = reinterpret_cast<float*>(buffers.output.data) + rows.begin * output_stride + channel;
+  const auto* const addend = reinterpret_cast<const float*>(buffers.addend.data);
   const Stage stage = kind == Kind::clamp ? epilogue.stages[0] : Stage{};
-  const float* const scales = epilogue.scale.data();
-  const float* const biases = epilogue.bias.data();
-  const auto piece = [&](int64_t top, int64_t height, int64_t channel, int64_t left) QFUSE_INLINE {
-    const F32 scale = load_up_to(f32, scales + channel, left);
-    const F32 bias = load_up_to(f32, biases + channel, left);
+  F32 scales[vectors];
+  F32 biases[vectors];
+  unrolled<vectors>([&](int v) QFUSE_INLINE {
+    scales[v] = load_up_to(f32, epilogue.scale.data() + channel + v * lanes, last_lanes);
+    biases[v] = load_up_to(f32, epilogue.bias.data() + channel + v * lanes, last_lanes);
+  });
+  HWY_UNROLL(1) for (int64_t top = 0; top < rows.size(); top += height) {
+    const auto exists = [&](int i) QFUSE_INLINE { return i < vectors || top + i / vectors < rows.size(); };
     F32 y[together];
-    unrolled<together>([&](int r) QFUSE_INLINE {
-      const int64_t row = top + (r < height ? r : 0);
-      const F32 sum = load_as_floats(sums.data + row * sums.stride + (channel - channels.begin), lanes);
-      y[r] = multiply_add(hn::Mul(sum, all(row_scales[row])), scale, bias);
+    unrolled<together>([&](int i) QFUSE_INLINE {
+      const int64_t row = top + (exists(i) ? i / vectors : 0);
+      const int v = i % vectors;
+      const F32 sum = load_as_floats(sums.data + row * sums.stride + (channel - channels.begin) + v * lanes, lanes);
+      y[i] = multiply_add(hn::Mul(sum, all(row_scales[row])), scales[v], biases[v]);
     });
     if constexpr (kind == Kind::gelu || kind == Kind::gelu_tanh) short_gelu<kind>(y);
-    unrolled<together>([&](int r) QFUSE_INLINE {
-      if (r >= height) return;
-      const int64_t row = rows.begin + top + r;
-      if constexpr (kind == Kind::clamp) y[r] = clamp(y[r], all(stage.alpha), all(stage.beta));
-      if constexpr (kind == Kind::add)
-        y[r] = hn::Add(y[r], load_up_to(f32, addend.data + row * addend.stride + channel, left));
-      float* to = output.data + row * output.stride + channel;
-      store_up_to(y[r], f32, to, left);
-      // For the next panel: rows lie too far apart for the CPU to foresee them.
+    unrolled<together>([&](int i) QFUSE_INLINE {
+      if (!exists(i)) return;
+      const int64_t row = top + i / vectors;
+      const int64_t column = i % vectors * lanes;
+      // The prefetches are for the next panel: rows lie too far apart for the CPU to foresee them.
+      if constexpr (kind == Kind::clamp) y[i] = clamp(y[i], all(stage.alpha), all(stage.beta));
+      if constexpr (kind == Kind::add) {
+        const float* from = addend + (rows.begin + row) * addend_stride + channel + column;
+        y[i] = hn::Add(y[i], load_up_to(f32, from, last_lanes));
+        __builtin_prefetch(from + channels.size(), 0, 2);
+      }
+      float* to = output + row * output_stride + column;
+      store_up_to(y[i], f32, to, last_lanes);
       __builtin_prefetch(to + channels.size(), 1, 2);
-      if constexpr (kind == Kind::add)
-        __builtin_prefetch(addend.data + row * addend.stride + channel + channels.size(), 0, 2);
     });
-  };
-  for (int64_t top = 0; top < rows.size(); top += together) {
-    const int64_t height = std::min<int64_t>(together, rows.size() - top);
-    int64_t channel = channels.begin;
-    for (; channel + lanes <= channels.end; channel += lanes) piece(top, height, channel, lanes);
-    if (channel < channels.end) piece(top, height, channel, channels.end - channel);
   }
+}
+
+template <Kind kind>
+void finish(const RowEnding::Job& job) {
+  constexpr int vectors = lanes == 16 ? 4 : 2;
+  auto [channel, end] = job.channels;
+  for (; channel + vectors * lanes <= end; channel += vectors * lanes)
+    finish_columns<kind, vectors>(job, channel, lanes);
+  for (; channel < end; channel += lanes) finish_columns<kind, 1>(job, channel, end - channel);
 }
 
 void scale_rows(const RowEnding::Job& job) {

@@ -3,7 +3,6 @@
 #include "base/thread_pool.hpp"
 #include "kernels/epilogue.hpp"
 #include "kernels/layer_split.hpp"
-
 #include "kernels/panels.hpp"
 #include "kernels/row_ending.hpp"
 #include "kernels/scaled_rows.hpp"
@@ -12,6 +11,7 @@ namespace qfuse::kernels {
 namespace {
 
 constexpr int64_t macs_per_thread = 100'000;
+constexpr int64_t macs_per_task = 2'000'000;
 /// Threads that have this many rows each keep their own from step to step, although each then reads all the weights.
 constexpr int64_t own_rows = 16;
 
@@ -23,7 +23,6 @@ class RowLayer final : public Int8Layer {
         parts_{weights.depth()},
         outputs_(weights.outputs),
         ending_(std::move(epilogue), isa),
-
         wrapping_(WrappingGemm::pack(weights, isa, heap)),
         width_(wrapping_ ? wrapping_->panel_width() : gemm_.max_vectors * gemm_.lanes) {
     if (wrapping_) return;
@@ -36,12 +35,13 @@ class RowLayer final : public Int8Layer {
 
   Kernel plan(const Geometry& geometry, int64_t input_stride, int thread_limit) const override {
     const int64_t rows = geometry.output_pixels();
-    const int threads = threads_for(rows * input_stride * outputs_, macs_per_thread, thread_limit);
+    const int64_t macs = rows * parts_.length * outputs_;
+    const int threads = threads_for(macs, macs_per_thread, thread_limit);
     const int64_t fitting = std::clamp<int64_t>(LayerSplit::cache_budget / input_stride, 24, max_task_rows);
     const int64_t sharing = std::clamp<int64_t>(rows / own_rows, 1, threads);
     const int64_t row_parts = round_up(ceil_div(rows, fitting), sharing);
     const int64_t panels = ceil_div(outputs_, width_);
-    const int64_t panel_parts = std::min(panels, ceil_div(tasks_for(threads), row_parts));
+    const int64_t panel_parts = std::min(panels, ceil_div(tasks_for(threads, macs / macs_per_task), row_parts));
     return [=, this](const Buffers& buffers) {
       parallel_for(row_parts * panel_parts, threads, [&](int64_t index) {
         run_task(buffers, split_evenly(rows, row_parts, index / panel_parts),
@@ -69,19 +69,25 @@ class RowLayer final : public Int8Layer {
     if (wrapping_) wrapping_->cover_norms({first + parts_.norms, stride}, rows.size(), norms);
 
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+      const Range channels{panel * width_, std::min((panel + 1) * width_, outputs_)};
+      const auto finish = [&](Range some) {
+        ending_.finish(buffers, {rows.begin + some.begin, rows.begin + some.end}, channels, {sums, width_},
+                       scales + some.begin);
+      };
       if (wrapping_) {
         wrapping_->multiply(panel, {{first, stride}, rows.size(), norms, sums});
-      } else {
-        const auto& [channels, weights, quads] = packed_.panels[panel];
-        gemm_.multiply[(channels.size() - 1) / gemm_.lanes]({starts,
-                                                             rows.size(),
-                                                             &offsets_[quads.begin],
-                                                             quads.size(),
-                                                             weights,
-                                                             &packed_.start[channels.begin],
-                                                             {.sums = {sums, width_}}});
+        finish({0, rows.size()});
+        continue;
       }
-      ending_.finish(buffers, rows, {panel * width_, std::min((panel + 1) * width_, outputs_)}, {sums, width_}, scales);
+      const Range quads = packed_.panels[panel].quads;
+      gemm_.multiply[(channels.size() - 1) / gemm_.lanes]({starts,
+                                                           rows.size(),
+                                                           &offsets_[quads.begin],
+                                                           quads.size(),
+                                                           packed_.panels[panel].weights,
+                                                           &packed_.start[channels.begin],
+                                                           {.sums = {sums, width_}},
+                                                           Callback<Range>(finish)});
     }
   }
 

@@ -1,5 +1,6 @@
 #include "kernels/scaled_rows.hpp"
 
+#include <bit>
 #include <cmath>
 
 #include "base/thread_pool.hpp"
@@ -19,39 +20,83 @@ namespace {
 
 using activations::all;
 
-/// Calls `visit(column, four vectors)` up to the end of a padded row, which is zeros.
-template <class Visit>
-HWY_INLINE void for_each_four(const RowQuantizer::Settings& settings, const float* row, const Visit& visit) {
-  const float* scale = settings.scale.data();
-  const float* bias = settings.bias.data();
-  const int64_t length = settings.length;
-  const auto step = [&](int64_t column, const auto& load) QFUSE_INLINE {
-    F32 x[4];
-    unrolled<4>([&](int v) QFUSE_INLINE {
-      const int64_t place = column + v * lanes;
-      x[v] = multiply_add(load(place), hn::LoadU(f32, scale + place), hn::LoadU(f32, bias + place));
-    });
-    visit(column, x);
-  };
-  int64_t column = 0;
-  for (; column + 4 * lanes <= length; column += 4 * lanes)
-    step(column, [&](int64_t place) QFUSE_INLINE { return hn::LoadU(f32, row + place); });
-  for (; column % cache_line != 0 || column < length; column += 4 * lanes)
-    step(column, [&](int64_t place) { return place < length ? load_up_to(f32, row + place, length - place) : all(0); });
-}
+/// Rows that are rounded side by side. They share the loads of the constants, and the wait for their scales.
+template <int height>
+class RowGroup {
+ public:
+  HWY_INLINE RowGroup(const RowQuantizer::Settings& settings, Rows<const float> from)
+      : settings_(settings), from_(from) {}
 
-HWY_INLINE float scale_of(const RowQuantizer::Settings& settings, const float* row) {
-  F32 lowest = all(0);
-  F32 highest = all(0);
-  auto has_nan = hn::MaskFalse(f32);
-  for_each_four(settings, row, [&](int64_t /*column*/, const F32* x) QFUSE_INLINE {
-    lowest = hn::Min(lowest, hn::Min(hn::Min(x[0], x[1]), hn::Min(x[2], x[3])));
-    highest = hn::Max(highest, hn::Max(hn::Max(x[0], x[1]), hn::Max(x[2], x[3])));
-    has_nan = hn::Or(has_nan, hn::Or(hn::IsEitherNaN(x[0], x[1]), hn::IsEitherNaN(x[2], x[3])));
-  });
-  if (!hn::AllFalse(f32, has_nan)) return NAN;
-  return settings.rounding.scale_of(hn::ReduceMin(f32, lowest), hn::ReduceMax(f32, highest));
-}
+  HWY_INLINE void round(Rows<uint8_t> to, ScaledRow parts) const {
+    // Compared as integers, the largest signed one is the highest and the largest unsigned one the lowest. A NaN wins.
+    I32 highest[height];
+    hn::Vec<decltype(u32)> lowest[height];
+    unrolled<height>([&](int r) QFUSE_INLINE {
+      highest[r] = hn::Zero(i32);
+      lowest[r] = hn::BitCast(u32, all(-0.0F));
+    });
+    for_each_four([&](int r, int64_t /*column*/, const F32* x) QFUSE_INLINE {
+      const auto largest = [&](auto d) QFUSE_INLINE {
+        return hn::Max(hn::Max(hn::BitCast(d, x[0]), hn::BitCast(d, x[1])),
+                       hn::Max(hn::BitCast(d, x[2]), hn::BitCast(d, x[3])));
+      };
+      highest[r] = hn::Max(highest[r], largest(i32));
+      lowest[r] = hn::Max(lowest[r], largest(u32));
+    });
+    F32 factors[height];
+    unrolled<height>([&](int r) QFUSE_INLINE {
+      const auto low = std::bit_cast<float>(hn::ReduceMax(u32, lowest[r]));
+      const auto high = std::bit_cast<float>(hn::ReduceMax(i32, highest[r]));
+      const float scale = std::isunordered(low, high) ? NAN : settings_.rounding.scale_of(low, high);
+      *reinterpret_cast<float*>(to.data + r * to.stride + parts.scale) = scale;
+      factors[r] = all(1 / scale);
+    });
+    const I16 zero = hn::Set(i16, static_cast<int16_t>(settings_.rounding.zero_point));
+    for_each_four([&](int r, int64_t column, const F32* x) QFUSE_INLINE {
+      const auto level = [&](int v) QFUSE_INLINE { return round_in_range(hn::Mul(x[v], factors[r])); };
+      const auto words = [&](int v) QFUSE_INLINE {
+        return hn::SaturatedAdd(hn::ReorderDemote2To(i16, level(v), level(v + 1)), zero);
+      };
+      hn::Store(in_lane_order(hn::ReorderDemote2To(u8, words(0), words(2))), u8, to.data + r * to.stride + column);
+      for (int64_t ahead = 0; ahead < 4 * lanes; ahead += cache_line / 4)
+        __builtin_prefetch(from_.data + (height + r) * from_.stride + column + ahead, 0, 2);
+    });
+  }
+
+ private:
+  static constexpr hn::ScalableTag<uint32_t> u32{};
+
+  /// Calls `visit(row, column, four vectors)` up to the end of the padded rows, which is zeros.
+  template <class Visit>
+  HWY_INLINE void for_each_four(const Visit& visit) const {
+    const float* const scales = settings_.scale.data();
+    const float* const biases = settings_.bias.data();
+    const int64_t length = settings_.length;
+    const auto step = [&](int64_t column, const auto& load) QFUSE_INLINE {
+      F32 x[height][4];
+      unrolled<4>([&](int v) QFUSE_INLINE {
+        const int64_t place = column + v * lanes;
+        const F32 scale = hn::LoadU(f32, scales + place);
+        const F32 bias = hn::LoadU(f32, biases + place);
+        unrolled<height>([&](int r) QFUSE_INLINE {
+          x[r][v] = multiply_add(load(from_.data + r * from_.stride, place), scale, bias);
+        });
+      });
+      unrolled<height>([&](int r) QFUSE_INLINE { visit(r, column, x[r]); });
+    };
+    int64_t column = 0;
+    HWY_UNROLL(1)
+    for (; column + 4 * lanes <= length; column += 4 * lanes)
+        step(column, [](const float* row, int64_t place) QFUSE_INLINE { return hn::LoadU(f32, row + place); });
+    for (; column % cache_line != 0 || column < length; column += 4 * lanes)
+      step(column, [&](const float* row, int64_t place) {
+        return place < length ? load_up_to(f32, row + place, length - place) : all(0);
+      });
+  }
+
+  const RowQuantizer::Settings& settings_;
+  Rows<const float> from_;
+};
 
 /// The bytes of a cache line are two blocks. Even lanes hold the first halves of their quads.
 HWY_INLINE void note_norms(uint8_t* row, ScaledRow parts, int32_t zero_point) {
@@ -82,29 +127,13 @@ HWY_INLINE void note_norms(uint8_t* row, ScaledRow parts, int32_t zero_point) {
 template <bool with_norms>
 void quantize(const RowQuantizer::Settings& settings, Rows<const float> from, int64_t rows, uint8_t* to) {
   const int64_t stride = scaled_row_bytes(settings.length);
-  const int32_t zero_point = settings.rounding.zero_point;
-  const I16 zero = hn::Set(i16, static_cast<int16_t>(zero_point));
   const ScaledRow parts{settings.length};
-  const auto scale = [&](int64_t row) -> float& { return *reinterpret_cast<float*>(to + row * stride + parts.scale); };
-  // A few rows at a time, since each pass ends in a long wait.
-  constexpr int64_t together = 2;
-  for (int64_t top = 0; top < rows; top += together) {
-    const int64_t bottom = std::min(top + together, rows);
-    for (int64_t row = top; row < bottom; ++row) scale(row) = scale_of(settings, from.data + row * from.stride);
-    for (int64_t row = top; row < bottom; ++row)
-      for_each_four(settings, from.data + row * from.stride,
-                    [bytes = to + row * stride, factor = all(1 / scale(row)), zero](int64_t column, const F32* x)
-                        QFUSE_INLINE {
-                          const auto words = [&](int v) QFUSE_INLINE {
-                            return hn::SaturatedAdd(hn::ReorderDemote2To(i16, round_in_range(hn::Mul(x[v], factor)),
-                                                                         round_in_range(hn::Mul(x[v + 1], factor))),
-                                                    zero);
-                          };
-                          hn::Store(in_lane_order(hn::ReorderDemote2To(u8, words(0), words(2))), u8, bytes + column);
-                        });
-    for (int64_t row = top; with_norms && lanes >= 8 && row < bottom; ++row)
-      note_norms(to + row * stride, parts, zero_point);
-  }
+  constexpr int together = lanes == 16 ? 4 : 2;
+  for_each_tile<together>(rows, ceil_div(rows, together), [&]<int height>(int64_t top) QFUSE_INLINE {
+    RowGroup<height>(settings, {from.data + top * from.stride, from.stride}).round({to + top * stride, stride}, parts);
+    for (int64_t row = top; with_norms && lanes >= 8 && row < top + height; ++row)
+      note_norms(to + row * stride, parts, settings.rounding.zero_point);
+  });
 }
 
 auto choose_quantize(bool with_norms) { return with_norms ? quantize<true> : quantize<false>; }
@@ -124,10 +153,10 @@ RowQuantizer::RowQuantizer(Settings settings, Isa isa)
 }
 
 Kernel plan_quantize_rows(const RowQuantizer& quantize, int64_t rows, int thread_limit) {
-  constexpr int64_t elements_per_thread = 6 << 10;
   return [&quantize, rows,
-          threads = threads_for(rows * quantize.length(), elements_per_thread, thread_limit)](const Buffers& buffers) {
-    parallel_ranges(rows, threads, [&](Range some) {
+          threads = threads_for(rows * quantize.length(), RowQuantizer::elements_per_thread, thread_limit)](
+             const Buffers& buffers) {
+    parallel_items(rows, threads, quantize.length(), RowQuantizer::elements_per_task, [&](Range some) {
       const auto [input, stride] = buffers.input;
       quantize({reinterpret_cast<const float*>(input) + some.begin * stride, stride}, some, buffers.output.data);
     });

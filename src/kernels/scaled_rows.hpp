@@ -31,6 +31,9 @@ class RowQuantizer {
     std::vector<float> bias{};
   };
 
+  static constexpr int64_t elements_per_thread = 6 << 10;
+  static constexpr int64_t elements_per_task = 24 << 10;
+
   RowQuantizer(Settings settings, Isa isa);
 
   /// `from` is the first of `rows`, and `to` the first row of all.

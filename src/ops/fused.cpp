@@ -35,8 +35,8 @@ Type Layer::infer(const Operands& in) const {
   }
   Dims shape = in[0].shape;
   const Dim& depth = in[1].shape[1 - output_axis];
-  require(row_zero_point || !never_equal(shape.back(), depth), "the input {} has {} features, but the weights take {}", in[0],
-          shape.back(), depth);
+  require(row_zero_point || !never_equal(shape.back(), depth), "the input {} has {} features, but the weights take {}",
+          in[0], shape.back(), depth);
   shape.back() = in[1].shape[output_axis];
   return mapped(finished(std::move(shape), epilogue, in));
 }

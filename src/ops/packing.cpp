@@ -31,9 +31,8 @@ std::optional<Dims> InferredSizes::contents(const Operands& in) const {
 Type MarkTokens::infer(const Operands& in) const {
   const Dims grid = in.sizes(0);
   for (int64_t input = 1; input < in.size(); ++input)
-    require_broadcasts_to(in[input],
-                          input <= biases ? Dims{grid[0], 1, 1, grid[1]} : with_tokens(in[input].shape, grid),
-                          "the mask");
+    require_broadcasts_to(
+        in[input], input <= biases ? Dims{grid[0], 1, 1, grid[1]} : with_tokens(in[input].shape, grid), "the mask");
   return {DType::boolean, grid};
 }
 

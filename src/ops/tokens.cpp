@@ -68,8 +68,8 @@ Type Attend::infer(const Operands& in) const {
 Dim Attend::multiply_adds(const Operands& in, const Type& output) const {
   const Heads k(in[keys], attending.key_heads);
   const Dim pairs = output.shape[0] * output.shape[1] * k.tokens;
-  return (in.has(places) ? floor_div(pairs, in[key_bias].shape[0]) : pairs) *
-         (k.size * attending.heads + output.shape[2]);
+  const Dim sequences = in.has(places) ? in[key_bias].shape[0] : 1;
+  return sequences == 0 ? 0 : floor_div(pairs, sequences) * (k.size * attending.heads + output.shape[2]);
 }
 
 }  // namespace qfuse::ops

@@ -44,7 +44,8 @@ struct Attend {
     /// Broadcasts to [batch, heads, queries, keys].
     pair_bias,
     /// For packed tokens: int64 [tokens], in rising order, each `sequence * length + position`. They include all keys
-    /// that are kept. The key bias is then [batch, 1, 1, length], and the keys and values are [1, tokens, heads * size].
+    /// that are kept. The key bias is then [batch, 1, 1, length], and the keys and values are [1, tokens, heads *
+    /// size].
     places,
   };
   Attending attending{};

@@ -7,11 +7,12 @@ namespace {
 
 using namespace ops;
 
-/// An output would have to be copied out of the merged result.
+/// An output, or a part of a concat, would have to be copied out of the merged result.
 bool can_merge(const Graph& graph, const Node& node) {
   const auto* layer = node.op.as<Layer>();
   return layer && !layer->conv && layer->epilogue.stages.empty() && !layer->epilogue.scale.empty() &&
-         layer->weight_zero_points.empty() && writes_float(node) && !graph.is_output(node.output());
+         layer->weight_zero_points.empty() && writes_float(node) && !graph.is_output(node.output()) &&
+         std::ranges::none_of(node.output()->readers, [](const Node* reader) { return reader->op.is<Concat>(); });
 }
 
 bool multiply_alike(const Node& a, const Node& b) {

@@ -150,7 +150,8 @@ class Packing {
     for (size_t input = 0; input < inputs.size(); ++input)
       if (const std::optional<int64_t> axis = token_axis(node, input)) {
         const Dims& shape = inputs[input]->type.shape;
-        if (shape[0] != 1 || shape[*axis] != 1) inputs[input] = packed(inputs[input], std::ssize(shape) + 1 - *axis, node);
+        if (shape[0] != 1 || shape[*axis] != 1)
+          inputs[input] = packed(inputs[input], std::ssize(shape) + 1 - *axis, node);
       }
     return add_token_twin(graph_, node, inputs, fusion::real_tokens);
   }

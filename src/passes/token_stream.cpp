@@ -112,6 +112,8 @@ void TokenStream::follow_sizes(const Node& node) {
 
 bool TokenStream::is_masked_attention(const Node& node) const {
   if (!has_padding_mask(node) || !is_small_[node.input(Attend::key_bias)->id]) return false;
+  // A query in front of all real tokens would average the padding too, and an exit might read it.
+  if (op_of<Attend>(node).attending.blind == Attending::Blind::mean_of_values && !skip_padding_) return false;
   const auto is_token = [&](const Value* value) { return value->type.rank() == 3 && holds(value); };
   return is_token(node.input(Attend::keys)) && is_token(node.input(Attend::values)) &&
          is_among(node.output()->type.shape[0], batches_);

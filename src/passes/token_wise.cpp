@@ -26,7 +26,9 @@ bool has_constant_parameters(const Node& node) {
   return std::ranges::all_of(std::span(node.inputs).subspan(1), is_constant_or_absent);
 }
 
-std::vector<int64_t> list_of(const Node& node, size_t input) { return node.input(input)->constant.to_vector<int64_t>(); }
+std::vector<int64_t> list_of(const Node& node, size_t input) {
+  return node.input(input)->constant.to_vector<int64_t>();
+}
 
 std::vector<int64_t> sliced_axes(const Node& slice) {
   return axes_or_first(slice.operands(), 3, slice.input(1)->constant.size());

@@ -57,7 +57,10 @@ void Calibration::start() {
       measure(layer.data(), layer.map.channel_axis);
     } else if (layer.is_int8_of(Multiplication::Kind::token_layer) && !tokens_.contains(layer.data())) {
       const int64_t channels = layer.weights().size() / std::ssize(layer.map.bias);
-      Tokens& tokens = tokens_.emplace(layer.data(), Tokens{TokenStatistics(channels), InputMoments(channels, InputMoments::wide_block)}).first->second;
+      Tokens& tokens = tokens_
+                           .emplace(layer.data(),
+                                    Tokens{TokenStatistics(channels), InputMoments(channels, InputMoments::wide_block)})
+                           .first->second;
       Watch& watched = watch(layer.data(), layer.map.channel_axis);
       watched.tokens = &tokens.statistics;
       watched.moments.push_back(&tokens.moments);

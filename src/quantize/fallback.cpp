@@ -115,7 +115,8 @@ bool Fallback::take_bargains() {
     const double error = std::min(std::pow(total, 0.25), 1.0);
     const std::optional<size_t> layer = best_buy(weights, left_, [&](const Cost& cost, double gain) {
       const double removed = total > 0 ? 1 - std::sqrt(std::max(1 - gain / total, 0.0)) : 0;
-      return cost.multiply_adds > 0 && in_float.multiply_adds + cost.multiply_adds <= most_float_share * all.multiply_adds &&
+      return cost.multiply_adds > 0 &&
+             in_float.multiply_adds + cost.multiply_adds <= most_float_share * all.multiply_adds &&
              removed >= smallest_gain &&
              price_of_error * error * removed >= (cost.in_float - cost.in_int8) / all.in_int8;
     });

@@ -72,7 +72,8 @@ void centre(Graph& graph, const Multiplication& layer, const std::set<const Node
   Value* result = graph.value(layer.node->output()->id);
   std::vector<double> means(layer.map.bias.begin(), layer.map.bias.end());
   if (result->readers.size() == 1 && result->readers[0]->op.is<Add>() && !graph.is_output(result))
-    if (const std::optional<Affine> bias = as_affine(*result->readers[0]); bias && bias->axis == layer.map.channel_axis) {
+    if (const std::optional<Affine> bias = as_affine(*result->readers[0]);
+        bias && bias->axis == layer.map.channel_axis) {
       std::ranges::transform(means, bias->bias, means.begin(), std::plus{});
       result = result->readers[0]->output();
     }
@@ -80,10 +81,9 @@ void centre(Graph& graph, const Multiplication& layer, const std::set<const Node
   const std::vector<const Value*> changed = search.values();
   if (changed.empty()) return;
 
-  layer.for_each_window([&, inputs = statistics.means(), weights = layer.weights().elements<float>()](
-                            int64_t index, int64_t output, int64_t input, int64_t) {
-    means[output] += inputs[input] * weights[index];
-  });
+  layer.for_each_window(
+      [&, inputs = statistics.means(), weights = layer.weights().elements<float>()](
+          int64_t index, int64_t output, int64_t input, int64_t) { means[output] += inputs[input] * weights[index]; });
   std::vector<float> shifts(means.size());
   for (int64_t channel = 0; channel < std::ssize(means); ++channel)
     if (search.makes_only_keys(channel)) shifts[channel] = static_cast<float>(-means[channel]);

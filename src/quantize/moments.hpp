@@ -31,7 +31,9 @@ class InputMoments {
 
   explicit InputMoments(const Multiplication& layer);
   /// For a product with rows of this many numbers.
-  explicit InputMoments(int64_t inputs, int64_t block_size = usual_block) : inputs_per_group_(inputs) { add_blocks(1, block_size); }
+  explicit InputMoments(int64_t inputs, int64_t block_size = usual_block) : inputs_per_group_(inputs) {
+    add_blocks(1, block_size);
+  }
 
   /// The layer's input, with its channels last.
   void add(const Tensor& input, int threads);

@@ -33,7 +33,8 @@ void separate_activations(Graph& graph) {
     if (graph.is_output(result) || std::ranges::none_of(result->readers, is_curve)) continue;
     Shape shape(result->type.rank() - 1, 1);
     shape[0] = result->type.shape[1].value();
-    insert_arithmetic(graph, ops::Mul{}, result, Tensor::of(shape, std::vector(shape[0], 1.0F)), result->name + "_restored");
+    insert_arithmetic(graph, ops::Mul{}, result, Tensor::of(shape, std::vector(shape[0], 1.0F)),
+                      result->name + "_restored");
   }
 }
 

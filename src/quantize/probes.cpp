@@ -104,7 +104,9 @@ bool is_like_an_input_image(const Type& type, const Graph& graph) {
                              [&](const Value* input) { return is_alike(input, 1) || is_alike(input, 3); });
 }
 
-bool is_plain(const Probe& probe) { return probe.kind == Probe::Kind::plain || probe.kind == Probe::Kind::maybe_classes; }
+bool is_plain(const Probe& probe) {
+  return probe.kind == Probe::Kind::plain || probe.kind == Probe::Kind::maybe_classes;
+}
 
 Probe::Task task_of(const std::vector<Probe>& probes, const Graph& graph) {
   using enum Probe::Task;

@@ -70,7 +70,11 @@ std::vector<float> output_steps(const Node& layer, const LinearMap& map) {
 
 QdqWriter::QdqWriter(const Graph& prepared, std::span<const Multiplication> layers, std::span<const Rounding> roundings,
                      const ChannelScales& scales, const Calibration& calibration, const Recipe& recipe)
-    : divided_(prepared, layers, scales), tokens_(layers, calibration), scales_(scales), calibration_(calibration), recipe_(recipe) {
+    : divided_(prepared, layers, scales),
+      tokens_(layers, calibration),
+      scales_(scales),
+      calibration_(calibration),
+      recipe_(recipe) {
   centre_keys(divided_.graph(), layers, calibration);
   std::vector<const Node*> readers;
   std::vector<RoundedValue> inputs;
@@ -159,7 +163,8 @@ Graph QdqWriter::write(const Selection& selection, std::span<const Rounding> rou
   for (const Rounding& rounding : roundings) round_activation(graph, rounding);
   const auto round_plainly = [&](Node& node, size_t index, const FloatWeights& weights, const InputMoments* moments) {
     RoundedWeights& rounded = plain_weights_[{node.output()->id, index}];
-    if (!rounded.levels) rounded = round_weights(weights, {recipe_.granularity, recipe_.headroom}, moments, calibration_.threads());
+    if (!rounded.levels)
+      rounded = round_weights(weights, {recipe_.granularity, recipe_.headroom}, moments, calibration_.threads());
     store_weights(graph, node, index, weights.order[0], rounded, recipe_.granularity);
   };
   tokens_.write(graph, selection.layers);

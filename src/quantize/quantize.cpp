@@ -167,7 +167,8 @@ Quantized quantize_graph(const Graph& graph, SampleStream samples, QuantizeOptio
   Calibration calibration(prepared, selection.layers, roundings, links, options, options.threads);
   const bool must_check = options.validate.has_value();
   const auto [calibrated, for_check] = calibrate(calibration, std::move(samples), options);
-  require(calibrated > 0 || !options.ranges.empty() || !scales_some_tokens(selection), "there are no calibration samples");
+  require(calibrated > 0 || !options.ranges.empty() || !scales_some_tokens(selection),
+          "there are no calibration samples");
   if (calibrated == 0) require_all_ranges(roundings, options.ranges);
   const ChannelScales scales(links, selection.layers, roundings, calibration);
 

@@ -36,8 +36,8 @@ struct Headroom {
   /// With fewer weights than this, little of a layer's time goes to multiplying.
   static constexpr int64_t small_layer = 1 << 14;
 
-  /// With a scale for each token, the kernels add a block of products in 16 bits if the norm of the token's levels times
-  /// that of the weights' is below 2^15. This is the token's part.
+  /// With a scale for each token, the kernels add a block of products in 16 bits if the norm of the token's levels
+  /// times that of the weights' is below 2^15. This is the token's part.
   static constexpr float token_norm = 238;
 
   /// A layer with fewer uses all levels.

@@ -71,8 +71,7 @@ class Trials {
     const StretchProgram first = compile(changed, find_probes(prepared_, changed), current_);
     Sensitivity deviations(probes_.begin(), probes_.end());
     for (const Run& run : runs_)
-      finish(run, first,
-             [&](size_t probe, const Tensor& value) { deviations[probe].add(run.expected[probe], value); });
+      finish(run, first, [&](size_t probe, const Tensor& value) { deviations[probe].add(run.expected[probe], value); });
     return deviations;
   }
 
@@ -100,8 +99,9 @@ class Trials {
     Values values = run.values;
     for (size_t stretch = current_; stretch < stretches_.size(); ++stretch)
       (stretch == current_ ? first : programs_[stretch])
-          .run(values,
-               {.observe = [&](int64_t index, const Tensor& value) { observe(shown_[stretch][index], padding_.real_part(value, *run.sample)); }});
+          .run(values, {.observe = [&](int64_t index, const Tensor& value) {
+                 observe(shown_[stretch][index], padding_.real_part(value, *run.sample));
+               }});
   }
 
   const Graph& prepared_;

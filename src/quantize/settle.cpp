@@ -37,7 +37,8 @@ class Search {
       if (improves || options_.measures_layers) {
         Fallback fallback(
             result_.selection,
-            measure_layers(prepared_, result_.selection, result_.roundings, writer_, guard_.examples(), options_), costs);
+            measure_layers(prepared_, result_.selection, result_.roundings, writer_, guard_.examples(), options_),
+            costs);
         result_.layer_errors = fallback.errors();
         if (improves) improve(fallback);
       }

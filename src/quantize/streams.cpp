@@ -74,7 +74,8 @@ SampleStream stream_of(std::vector<Sample> samples) {
 }
 
 bool takes(const Graph& graph, const Sample& sample) {
-  if (!std::ranges::equal(sample, graph.inputs(), {}, &Tensor::rank, [](const Value* input) { return input->type.rank(); }))
+  if (!std::ranges::equal(sample, graph.inputs(), {}, &Tensor::rank,
+                          [](const Value* input) { return input->type.rank(); }))
     return false;
   std::vector<Fact> inputs;
   for (const Tensor& input : sample) inputs.push_back({type_of(input)});

@@ -31,8 +31,7 @@ FloatKernel reading_bf16(FloatKernel kernel, const Operand& input, int threads) 
 
 struct FloatSite : LayerSite {
   kernels::Geometry geometry = geometry_of(batch, axes);
-  kernels::FilterShape shape{stored_shape[layer.output_axis], stored_shape[1 - layer.output_axis], groups(),
-                             geometry};
+  kernels::FilterShape shape{stored_shape[layer.output_axis], stored_shape[1 - layer.output_axis], groups(), geometry};
 
   using LayerSite::LayerSite;
 

@@ -62,33 +62,11 @@ void plain(Planner& planner, const Node& node) {
 void lower(Planner& planner, const Node& node) {
   using namespace lowerings;
   if (node.op.is<ops::JoinedWeights>()) return;  // Its layer reads the parts.
-  for (const auto lowering : {tap,
-                              empty,
-                              view,
-                              concat,
-                              split,
-                              packing,
-                              relabel,
-                              int8_layer,
-                              int8_product,
-                              byte_map,
-                              embedding,
-                              recurrent,
-                              dynamic_quantize,
-                              dynamic_dequantize,
-                              float_layer,
-                              float_conv,
-                              float_matmul,
-                              attention,
-                              quantize_rows,
-                              quantizing_norm,
-                              softmax,
-                              reduce,
-                              normalize,
-                              rearrange,
-                              pool,
-                              pointwise,
-                              elementwise})
+  for (const auto lowering :
+       {tap,         empty,        view,         concat,    split,         packing,          relabel,
+        int8_layer,  int8_product, byte_map,     embedding, recurrent,     dynamic_quantize, dynamic_dequantize,
+        float_layer, float_conv,   float_matmul, attention, quantize_rows, quantizing_norm,  softmax,
+        reduce,      normalize,    rearrange,    pool,      pointwise,     elementwise})
     if (lowering(planner, node)) return;
   plain(planner, node);
 }

@@ -63,6 +63,8 @@ struct Plan {
   /// Dense and row-major, each in a buffer of its own.
   std::vector<Placed> outputs;
   int64_t arena_bytes = 0;
+  /// Of the constants that it does not share with the graph.
+  int64_t own_constant_bytes = 0;
 };
 
 }  // namespace qfuse

@@ -52,10 +52,11 @@ std::vector<bool> find_channels_last_wishes(const Graph& graph) {
 
 }  // namespace
 
-Planner::Planner(const Graph& graph, const CompileOptions& options, PackedWeights& weights)
+Planner::Planner(const Graph& graph, const CompileOptions& options, PackedWeights& weights, bool for_reading)
     : graph_(graph),
       options_(options),
       weights_(weights),
+      for_reading_(for_reading),
       placements_(graph.value_count()),
       wanted_channels_last_(find_channels_last_wishes(graph)) {
   for (int64_t id = 0; id < graph.value_count(); ++id) facts_.push_back(graph.value(id));
@@ -94,6 +95,7 @@ void Planner::infer(const Node& node) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     require(outputs[i].type.has_rank && all_constant(outputs[i].type.shape),
             "the shape of its output depends on the data in a way that is not supported");
+    if (outputs[i].constant) plan_.own_constant_bytes += outputs[i].constant.byte_size();
     facts_[node.outputs[i]->id] = &inferred_.emplace_back(std::move(outputs[i]));
   }
 }
@@ -148,6 +150,7 @@ Operand Planner::read(const Value* value, const AxisOrder& order, Spacing spacin
   const Tensor& constant = facts_[value->id]->constant;
   if (!constant) return dense_operand(reorder(value, order), order);
   // A constant is reordered now, and not in each run.
+  plan_.own_constant_bytes += constant.byte_size();
   alias(value, place_constant(gather_elements(constant, Layout::dense(constant.shape()).transposed(order)),
                               Layout::dense(constant.shape(), order)));
   return dense_operand(placements_[value->id].back(), order);

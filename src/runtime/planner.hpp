@@ -46,7 +46,8 @@ struct Operand : Placed {
 /// the one that its kernel needs, and bytes move only if the value doesn't lie that way already.
 class Planner {
  public:
-  Planner(const Graph& graph, const CompileOptions& options, PackedWeights& weights);
+  /// Without `for_reading`, its steps lack their nodes, fusions and output, which take longer than all the rest.
+  Planner(const Graph& graph, const CompileOptions& options, PackedWeights& weights, bool for_reading);
   /// The inputs have fixed sizes, and those whose elements decide other sizes are constants.
   Plan plan(std::span<const Fact> inputs) &&;
 
@@ -102,6 +103,7 @@ class Planner {
   const Graph& graph_;
   const CompileOptions& options_;
   PackedWeights& weights_;
+  bool for_reading_;
   Plan plan_;
   std::deque<Fact> inferred_;
   std::vector<const Fact*> facts_;

@@ -17,7 +17,9 @@ std::string arithmetic_of(DType dtype) {
 
 /// The file's nodes behind a value that no step computes: those folded at load, and those computed from the sizes.
 void Planner::add_folded_origins(const Value* value, Origins& origins) const {
-  if (value == nullptr || (value->origins.empty() && !(value->producer && is_constant(*value->producer)))) return;
+  if (!for_reading_ || value == nullptr ||
+      (value->origins.empty() && !(value->producer && is_constant(*value->producer))))
+    return;
   std::set<const Node*> seen;
   for (std::vector<const Value*> pending{value}; !pending.empty();) {
     const Value* next = pending.back();
@@ -32,14 +34,15 @@ void Planner::add_folded_origins(const Value* value, Origins& origins) const {
 }
 
 StepInfo Planner::describe(const Node& node, std::string_view op, std::string kernel) const {
-  StepInfo info{std::string(op), std::move(kernel), {}, node.origins, 0, node.fusions};
+  StepInfo info{std::string(op), std::move(kernel), {}};
+  if (for_reading_) std::tie(info.nodes, info.fusions) = std::tie(node.origins, node.fusions);
   for (char& letter : info.op) letter = static_cast<char>(std::tolower(letter));
   for (const Value* input : node.inputs) add_folded_origins(input, info.nodes);
   if (node.outputs.empty()) return info;
   const Type& output = facts_[node.output()->id]->type;
   info.dtype = arithmetic_of(output.dtype);
   info.macs = node.op.multiply_adds(operands(node), output).value();
-  info.output = to_string(output);
+  if (for_reading_) info.output = to_string(output);
   return info;
 }
 

@@ -10,7 +10,11 @@
 namespace qfuse {
 namespace {
 
-constexpr size_t max_cached_plans = 16;
+/// For each phase. Texts come in many lengths.
+constexpr size_t max_cached_plans = 128;
+/// Fewer are kept of a plan whose own constants are large, such as a mask or a grid of anchors.
+constexpr size_t max_cached_plans_with_constants = 16;
+constexpr int64_t small_constants = 256 << 10;
 /// Each has packed weights of its own.
 constexpr size_t max_specializations = 8;
 
@@ -23,13 +27,12 @@ Entry find_recent(std::vector<Entry>& entries, const Fits& fits) {
   return entries.front();
 }
 
-/// Returns the entry that had to go, if any.
+/// Returns the entries that had to go.
 template <class Entry>
-Entry add_recent(std::vector<Entry>& entries, Entry entry, size_t limit) {
+std::vector<Entry> add_recent(std::vector<Entry>& entries, Entry entry, size_t limit) {
   entries.insert(entries.begin(), std::move(entry));
-  if (entries.size() <= limit) return nullptr;
-  Entry oldest = std::move(entries.back());
-  entries.pop_back();
+  std::vector<Entry> oldest(entries.begin() + std::min(limit, entries.size()), entries.end());
+  entries.resize(entries.size() - oldest.size());
   return oldest;
 }
 
@@ -106,6 +109,7 @@ struct Region::Planned {
   size_t phase;
   /// The steps of the phases before.
   size_t first_step;
+  bool is_for_reading;
   Plan plan;
 
   bool is_last() const { return phase + 1 == fused->graphs.size(); }
@@ -146,7 +150,7 @@ std::shared_ptr<Region::Fused> Region::fused_for(std::span<const Fact> inputs) c
 }
 
 std::shared_ptr<const Region::Planned> Region::plan(const Planned* before, std::vector<Shape> shapes,
-                                                    std::vector<Tensor> deciding) const {
+                                                    std::vector<Tensor> deciding, bool for_reading) const {
   if (!before) check_shapes(graph().inputs(), shapes);
   const size_t phase = before ? before->phase + 1 : 0;
   std::vector<Fact> facts;
@@ -154,18 +158,18 @@ std::shared_ptr<const Region::Planned> Region::plan(const Planned* before, std::
     facts.push_back({{input->type.dtype, to_dims(shapes[facts.size()])}});
   for (size_t i = 0; i < deciding.size(); ++i) facts[deciding_[i]] = Fact::of(deciding[i]);
   const std::shared_ptr<Fused> fused = before ? before->fused : fused_for(facts);
-  return std::make_shared<const Planned>(std::move(shapes), std::move(deciding), fused, phase,
-                                         before ? before->first_step + before->plan.steps.size() : 0,
-                                         Planner(fused->graphs[phase], context_.options, fused->weights).plan(facts));
+  return std::make_shared<const Planned>(
+      std::move(shapes), std::move(deciding), fused, phase, before ? before->first_step + before->plan.steps.size() : 0,
+      for_reading, Planner(fused->graphs[phase], context_.options, fused->weights, for_reading).plan(facts));
 }
 
 /// For the phase behind `before`, or the first.
 template <class ShapeOf, class ElementsOf>
 std::shared_ptr<const Region::Planned> Region::plan_for(const Planned* before, const ShapeOf& shape_of,
-                                                        const ElementsOf& elements_of) const {
+                                                        const ElementsOf& elements_of, bool for_reading) const {
   const size_t count = before ? before->shapes.size() + 2 : input_count_;
   const auto fits = [&](const Planned& planned) {
-    if (planned.shapes.size() != count) return false;
+    if (planned.shapes.size() != count || (for_reading && !planned.is_for_reading)) return false;
     for (size_t index = 0; index < count; ++index)
       if (planned.shapes[index] != shape_of(index)) return false;
     return std::ranges::equal(planned.deciding, deciding_, [&](const Tensor& known, size_t index) {
@@ -184,26 +188,29 @@ std::shared_ptr<const Region::Planned> Region::plan_for(const Planned* before, c
   std::vector<Tensor> deciding(deciding_.size());
   for (size_t index = 0; index < count; ++index) shapes[index] = shape_of(index);
   std::ranges::transform(deciding_, deciding.begin(), [&](size_t index) { return elements_of(index).clone(); });
-  std::shared_ptr<const Planned> planned = plan(before, std::move(shapes), std::move(deciding));
-  std::shared_ptr<const Planned> oldest;  // Freed after the lock.
+  std::shared_ptr<const Planned> planned = plan(before, std::move(shapes), std::move(deciding), for_reading);
+  const size_t limit =
+      planned->plan.own_constant_bytes > small_constants ? max_cached_plans_with_constants : max_cached_plans;
+  std::vector<std::shared_ptr<const Planned>> oldest;  // Freed after the lock.
   const std::scoped_lock lock(context_.lists_mutex);
-  oldest = add_recent(plans_, planned, max_cached_plans * planned->fused->graphs.size());
+  oldest = add_recent(plans_, planned, limit * planned->fused->graphs.size());
   return planned;
 }
 
-std::shared_ptr<const Region::Planned> Region::plan_for(const Planned* before, Tensors inputs) const {
+std::shared_ptr<const Region::Planned> Region::plan_for(const Planned* before, Tensors inputs,
+                                                        const RunContext& run) const {
   return plan_for(
       before, [&](size_t index) -> const Shape& { return inputs[index].shape(); },
-      [&](size_t index) -> const Tensor& { return inputs[index]; });
+      [&](size_t index) -> const Tensor& { return inputs[index]; }, run.trace != nullptr);
 }
 
 std::vector<Tensor> Region::run(Tensors inputs, const RunContext& run) const {
-  std::shared_ptr<const Planned> planned = plan_for(nullptr, inputs);
+  std::shared_ptr<const Planned> planned = plan_for(nullptr, inputs, run);
   if (planned->is_last()) return run_phase(*planned, inputs, run);
   std::vector<Tensor> all(inputs.begin(), inputs.end());
   while (!planned->is_last()) {
     add_tokens(all, std::move(run_phase(*planned, all, run)[0]));
-    planned = plan_for(planned.get(), all);
+    planned = plan_for(planned.get(), all, run);
   }
   return run_phase(*planned, all, run);
 }
@@ -248,7 +255,7 @@ std::optional<std::vector<StepInfo>> Region::steps(std::span<const Fact> inputs)
   for (std::shared_ptr<const Planned> planned;;) {
     planned = plan_for(
         planned.get(), [&](size_t index) -> const Shape& { return shapes[index]; },
-        [&](size_t index) -> const Tensor& { return tensors[index]; });
+        [&](size_t index) -> const Tensor& { return tensors[index]; }, true);
     std::ranges::transform(planned->plan.steps, std::back_inserter(steps), &Step::info);
     if (planned->is_last()) return steps;
     const Shape& grid = planned->plan.outputs[0].layout.shape;

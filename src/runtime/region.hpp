@@ -54,11 +54,11 @@ class Region {
   struct Planned;
 
   template <class ShapeOf, class ElementsOf>
-  std::shared_ptr<const Planned> plan_for(const Planned* before, const ShapeOf& shape_of,
-                                          const ElementsOf& elements_of) const;
-  std::shared_ptr<const Planned> plan_for(const Planned* before, Tensors inputs) const;
-  std::shared_ptr<const Planned> plan(const Planned* before, std::vector<Shape> shapes,
-                                      std::vector<Tensor> deciding) const;
+  std::shared_ptr<const Planned> plan_for(const Planned* before, const ShapeOf& shape_of, const ElementsOf& elements_of,
+                                          bool for_reading) const;
+  std::shared_ptr<const Planned> plan_for(const Planned* before, Tensors inputs, const RunContext& run) const;
+  std::shared_ptr<const Planned> plan(const Planned* before, std::vector<Shape> shapes, std::vector<Tensor> deciding,
+                                      bool for_reading) const;
   std::vector<Tensor> run_phase(const Planned& planned, Tensors inputs, const RunContext& run) const;
   std::vector<Declined> add_fused(Graph graph, std::string choices) const;
   std::shared_ptr<Fused> fused_for(std::span<const Fact> inputs) const;

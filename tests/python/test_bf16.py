@@ -99,14 +99,14 @@ def test_a_layer_writes_float_at_a_fork(other):
     assert plan_of(network)[:4] == [CAST, "matmul bf16 float32"] * 2
 
 
-def test_attention():
+def test_the_products_of_attention_that_is_not_fused():
     def network(g):
         x = g.input([12, 16])
         q, k, v = (g.Reshape(g.fc(x), [2, 6, 16]) for _ in range(3))
         scores = g.Softmax(g.Mul(g.product(q, g.Transpose(k, perm=[0, 2, 1])), 0.125))
         return [g.product(g.weights(5, 6), g.product(scores, v))]
 
-    products = [step.split()[1:] for step in plan_of(network) if step.startswith("matmul")]
+    products = [step.split()[1:] for step in plan_of(network, disable="attention") if step.startswith("matmul")]
     assert products == [["bf16", output] for output in ["bfloat16"] * 3 + ["float32", "bfloat16", "float32"]]
 
 

@@ -13,6 +13,7 @@ import embed_sentences as example
 import qfuse
 import texts
 from onnx_builder import run_onnxruntime
+from plans import moving
 
 LAYERS = 6
 
@@ -54,7 +55,7 @@ def test_it_finds_the_closest_sentence(example_run):
 
 
 def test_a_layer_is_a_handful_of_int8_steps(int8, tokenizer, sentences):
-    steps = int8.plan(example.batches(tokenizer, sentences)[0])
+    steps = moving(int8.plan(example.batches(tokenizer, sentences)[0]))
     counts = Counter(step.op for step in steps)
 
     assert (counts["attention"], counts["matmul"], counts["softmax"]) == (LAYERS, 4 * LAYERS, 0)

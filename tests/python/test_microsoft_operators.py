@@ -45,7 +45,10 @@ MASKS = {
     "ends of a count that has its own name": (["twice"], np.int32([5, 2, 3])),
     "ends and starts": (["twice"], np.int32([5, 4, 3, 0, 2, 1])),
     "keys": (["batch", "length"], RAW),
-    "pairs": (["batch", "length", "length"], RAW[:, None] * np.int32(np.arange(25).reshape(5, 5) % 5 != [[1], [2], [3], [4], [1]])),
+    "pairs": (
+        ["batch", "length", "length"],
+        RAW[:, None] * np.int32(np.arange(25).reshape(5, 5) % 5 != [[1], [2], [3], [4], [1]]),
+    ),
 }
 
 
@@ -96,7 +99,10 @@ def test_a_mask_of_four_axes_is_cut_to_size():
     """ONNX Runtime has it only on GPUs."""
     whole = np.int32(np.random.default_rng(0).random((3, 1, 8, 8)) < 0.6) | np.eye(8, dtype=np.int32)
     results = []
-    for run, mask in ((lambda *given: qfuse.load(given[0]).run(given[1]), whole), (run_onnxruntime, whole[:, 0, :5, :5])):
+    for run, mask in (
+        (lambda *given: qfuse.load(given[0]).run(given[1]), whole),
+        (run_onnxruntime, whole[:, 0, :5, :5]),
+    ):
         g = Builder()
         results.append(run(microsoft(g, attention(g, g.input([3, 5, WIDTH]), mask)), g.feeds()))
     assert_matches(*results)
@@ -177,7 +183,9 @@ def test_functions_of_one_tensor(name):
     assert len(operations(compare(microsoft(g, ONE_STEP[name](g, tokens(g))), g.feeds(**SIZES)))) == 1
 
 
-@pytest.mark.parametrize("flags", [(), ("transA",), ("transB", "transBatchA"), ("transA", "transBatchA", "transBatchB")])
+@pytest.mark.parametrize(
+    "flags", [(), ("transA",), ("transB", "transBatchA"), ("transA", "transBatchA", "transBatchB")]
+)
 def test_fused_matmul(flags):
     g = Builder()
     product = fused(g, "FusedMatMul", g.input([3] * 4), g.input([3] * 4), alpha=0.3, **dict.fromkeys(flags, 1))

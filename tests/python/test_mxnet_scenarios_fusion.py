@@ -199,10 +199,28 @@ ATTENTION = (
 def test_self_attention(mxnet, batch, length, width, heads, doubled, factor):
     code = ATTENTION.format(width=width, heads=heads, doubled=doubled, factor=factor)
     scenario = Scenario(mxnet, code, x=(batch, length, width))
-    scenario.in_float()
+    assert spell(scenario.in_float()).count("attention") == 1
     assert spell(scenario.in_int8(22 if length < 384 else 17)).count("matmul:int8") == 3
+    assert spell(scenario.in_int8(calibration="mse", mode="smart")).count("attention:int8") == 1
     if length < 384:
-        assert spell(scenario.check(scenario.net.load(precision="bf16"), 35)).count("matmul:bf16") == 3
+        steps = spell(scenario.check(scenario.net.load(precision="bf16"), 35))
+        assert (steps.count("matmul:bf16"), steps.count("attention")) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "y = fc(x, 96, flatten=False); scores = sym.contrib.interleaved_matmul_selfatt_qk(y, heads=4); "
+        "sym.contrib.interleaved_matmul_selfatt_valatt(y, sym.softmax(scores), heads=4)",
+        "q, y = fc(x, 32, flatten=False), fc(x, 64, flatten=False); "
+        "scores = sym.contrib.interleaved_matmul_encdec_qk(q, y, heads=4); "
+        "sym.contrib.interleaved_matmul_encdec_valatt(y, sym.softmax(scores), heads=4)",
+    ],
+)
+def test_interleaved_attention(mxnet, code):
+    scenario = Scenario(mxnet, code, x=(9, 3, 32))
+    assert spell(scenario.in_float()).count("attention") == 1
+    assert spell(scenario.in_int8(calibration="mse", mode="smart")).count("attention:int8") == 1
 
 
 @pytest.mark.parametrize(("batch", "length", "width", "heads"), [(1, 384, 768, 8), (32, 31, 256, 4)])

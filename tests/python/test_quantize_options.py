@@ -295,12 +295,14 @@ def test_a_product_of_two_activations_runs_in_int8(calibration):
     assert int8.report.int8_layers == 1
 
 
-@pytest.mark.parametrize(("mode", "expected"), [("smart", "f32"), ("full", "int8")])
-def test_only_the_full_mode_rounds_attention(mode, expected):
+@pytest.mark.parametrize(
+    ("options", "expected"), [({}, "int8"), ({"calibration": "minmax"}, "f32"), ({"mode": "full"}, "int8")]
+)
+def test_attention_is_rounded_by_token_or_in_the_full_mode(options, expected):
     g = Builder()
     queries, keys, values = (g.MatMul(g.input(["batch", 12, 16]), g.weights(16, 16, scale=0.25)) for _ in range(3))
     logits = g.Mul(g.MatMul(queries, g.Transpose(keys, perm=[0, 2, 1]), name="logits"), 0.25)
-    _, steps = check(g, g.model(g.MatMul(g.Softmax(logits), values, name="weighing")), mode=mode)
+    _, steps = check(g, g.model(g.MatMul(g.Softmax(logits), values, name="weighing")), **options)
     assert [dtype_of(steps, name) for name in ("logits", "weighing")] == [expected] * 2
 
 

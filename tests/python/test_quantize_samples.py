@@ -112,7 +112,7 @@ def test_mask_values_never_reach_a_scale(fill, how, mode, calibration):
     int8 = qfuse.quantize(model, samples, mode=mode, calibration=calibration)
     assert int8.report.calibration_samples + int8.report.checked_samples == 48
     assert int8.report.int8_layers >= 5
-    assert np.abs(list(int8.report.ranges.values())).max() < 100
+    assert np.abs(list(int8.report.ranges.values())).max(initial=0) < 100
     assert centred_decibels(outputs_of(int8, samples), outputs_of(model, samples)) > 28
 
 

@@ -162,7 +162,7 @@ def test_functions_reach_their_layer_through_views():
     normed = g.HardSwish(g.Reshape(g.batch_norm(g.Flatten(layer(), axis=2), 6), [2, 5, 6]))
     regrouped = g.batch_norm(g.Reshape(layer(), [6, 10]), 10)
     turned = g.Mul(g.Transpose(g.MatMul(x, g.weights(12, 5)), perm=[0, 2, 1]), g.weights(5))
-    steps = check(g.model(heads, normed, regrouped, turned), g.feeds())
+    steps = check(g.model(heads, normed, regrouped, turned), g.feeds(), disable="merge-layers")
     assert operations(steps) == ["matmul"] * 3 + ["batchnormalization", "matmul", "mul"]
 
 

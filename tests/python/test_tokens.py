@@ -19,16 +19,26 @@ BLOCK, KEYS = 8 * WIDTH**2, 2 * WIDTH**2
 class Encoder(Builder):
     """A small BERT, whose last hidden state is `self.hidden`."""
 
-    def __init__(self, blocks=2, int8=False, causal=False, pair_bias=None, shape=("batch", "length"), sentinel=-1e4):
+    def __init__(self, blocks=2, int8=False, causal=False, pair_bias=False, shape=("batch", "length"), sentinel=-1e4):
         super().__init__()
-        self.int8, self.causal, self.sentinel = int8, causal, sentinel
-        self.pair_bias = pair_bias and self.input(pair_bias, name="pairs")
+        self.int8, self.causal, self.pair_bias, self.sentinel = int8, causal, pair_bias, sentinel
         self.hidden, self.mask = self.encode("", shape, blocks)
 
     def encode(self, suffix, shape, blocks):
         ids, mask = (self.input(shape, np.int64, name + suffix) for name in ("ids", "mask"))
         x = self.norm(self.Gather(self.weights(WORDS, WIDTH), ids))
-        bias = self.Mul(self.Sub(1.0, self.Cast(self.Unsqueeze(mask, [1, 2]), to=1)), self.sentinel)
+        steps = self.Range(0, self.Gather(self.Shape(ids), 1), 1) if self.causal or self.pair_bias else None
+        if self.causal:
+            is_real = self.Cast(self.Unsqueeze(mask, [1, 2]), to=9)
+            bias = self.Where(
+                self.And(self.LessOrEqual(steps, self.Unsqueeze(steps, [1])), is_real), 0.0, self.sentinel
+            )
+        else:
+            bias = self.Mul(self.Sub(1.0, self.Cast(self.Unsqueeze(mask, [1, 2]), to=1)), self.sentinel)
+        if self.pair_bias:
+            bias = self.Add(
+                self.Gather(self.weights(HEADS, 12), self.Sub(steps, self.Unsqueeze(steps, [1])), axis=1), bias
+            )
         for _ in range(blocks):
             x = self.norm(self.Add(self.dense(self.attend(x, bias), WIDTH, WIDTH)[0], x))
             inner = self.Gelu(self.dense(x, WIDTH, 2 * WIDTH)[0])
@@ -50,13 +60,10 @@ class Encoder(Builder):
         q, k, v = (self.Transpose(each, perm=[0, 2, *rest]) for each, rest in ((q, [1, 3]), (k, [3, 1]), (v, [1, 3])))
         if self.int8:
             q, k, v = (self.Mul(*rounded(self, each, axis=axis)) for each, axis in ((q, 3), (k, 2), (v, 3)))
-        scores = self.Add(self.Mul(self.MatMul(q, k), 0.25), bias)
-        if self.pair_bias:
-            scores = self.Add(scores, self.pair_bias)
-        if self.causal:
-            steps = self.Range(0, self.Gather(self.Shape(x), 1), 1)
-            scores = self.Where(self.LessOrEqual(steps, self.Unsqueeze(steps, [1])), scores, -1e30)
-        return self.Reshape(self.Transpose(self.MatMul(self.Softmax(scores), v), perm=[0, 2, 1, 3]), [0, 0, WIDTH])
+        weights = self.Softmax(self.Add(self.Mul(self.MatMul(q, k), 0.25), bias))
+        if self.sentinel == -np.inf:
+            weights = self.Where(self.IsNaN(weights), 0.0, weights)
+        return self.Reshape(self.Transpose(self.MatMul(weights, v), perm=[0, 2, 1, 3]), [0, 0, WIDTH])
 
     def mean(self, hidden=None, mask=None):
         """As sentence-transformers exports it."""
@@ -114,7 +121,7 @@ def test_layers_merge_only_with_those_of_their_precision():
 @pytest.mark.parametrize("shape", [("batch", "length"), (3, 6)])
 @pytest.mark.parametrize("position", [0, 2, -1])
 def test_the_last_block_computes_only_the_token_that_is_read(position, shape):
-    g = Encoder(shape=shape, pair_bias=[1, HEADS, shape[1], shape[1]])
+    g = Encoder(shape=shape, pair_bias=True)
     model, feeds = g.model(g.token(position)), g.batch(RIGHT)
     assert layer_macs(check(model, feeds, disable="real-tokens")) == 18 * (BLOCK + KEYS) + 3 * (BLOCK - KEYS)
     real = 12 + {0: 0, 2: 1, -1: 2}[position]
@@ -131,8 +138,13 @@ def test_a_slice_picks_a_token_too(start, end):
 
 @pytest.mark.parametrize("position", [0, 1, -1])
 def test_a_token_of_a_causal_model(position):
-    g = Encoder(causal=True)
+    g = Encoder(causal=True, sentinel=-np.inf)
     assert "pack" in operations(check(g.model(g.token(position)), g.batch(RIGHT)))
+
+
+def test_a_causal_query_that_sees_no_key_averages_the_padding_too():
+    g = Encoder(causal=True, sentinel=-1e30)
+    assert "attention" in operations(check(g.model(g.token(0)), g.batch(ANYWHERE)))
 
 
 def test_a_position_that_is_not_there_is_refused():
@@ -162,9 +174,7 @@ def test_only_real_tokens_are_computed(name):
         assert name == "masked fill" or not {"plain", "strided copy"} & {step.kernel for step in steps}
 
 
-@pytest.mark.parametrize(
-    "options", [{"causal": True}, {"pair_bias": ["batch", HEADS, "length", "length"]}, {"shape": (3, 6)}]
-)
+@pytest.mark.parametrize("options", [{"causal": True, "sentinel": -np.inf}, {"pair_bias": True}, {"shape": (3, 6)}])
 def test_packed_tokens_keep_their_positions(options):
     g = Encoder(**options)
     assert layer_macs(check(g.model(g.mean()), g.batch(ANYWHERE))) == 8 * 2 * BLOCK
@@ -233,7 +243,9 @@ def test_bf16_skips_padding_too():
 
 
 def question_answering(g):
-    return [g.Squeeze(half, [-1]) for half in g.Split(g.dense(g.hidden, WIDTH, 2)[0], axis=-1, num_outputs=2, outputs=2)]
+    return [
+        g.Squeeze(half, [-1]) for half in g.Split(g.dense(g.hidden, WIDTH, 2)[0], axis=-1, num_outputs=2, outputs=2)
+    ]
 
 
 @pytest.mark.parametrize("heads", [question_answering, lambda g: [g.hidden, g.token()]])

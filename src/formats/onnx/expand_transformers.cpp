@@ -12,9 +12,7 @@ namespace {
 
 Term plus(Term x, Term optional) { return optional ? x + optional : x; }
 
-Term pick(Expansion& g, Term stack, int64_t index) {
-  return g("Gather", {stack, g.constant(Tensor::scalar(index))});
-}
+Term pick(Expansion& g, Term stack, int64_t index) { return g("Gather", {stack, g.constant(Tensor::scalar(index))}); }
 
 void refuse_input(Expansion& g, int64_t index, std::string_view name) {
   require(!g.optional_input(index), "the input {} is not supported", name);
@@ -71,8 +69,11 @@ Term attend(Expansion& g, const Heads& heads, Term mask, Term bias) {
   if (mask) scores = scores + g("Where", {visible_keys(g, mask, heads), query.like(0), query.like(hidden)});
   if (g.integer("unidirectional", 0) != 0) {
     const Term positions = query.size(2).count_up(1) + (key.size(2) - query.size(2));
-    scores = g("Where", {g("LessOrEqual", {key.size(2).count_up(), positions}), scores,
-                         query.like(std::numeric_limits<float>::lowest())});
+    // A key that the mask hides still outweighs a later one, unless both get the lowest number.
+    constexpr float lowest = std::numeric_limits<float>::lowest();
+    const Term is_earlier = g("LessOrEqual", {key.size(2).count_up(), positions});
+    scores = mask && hidden <= lowest ? g("Where", {is_earlier, scores, query.like(lowest)})
+                                      : scores + g("Where", {is_earlier, query.like(0), query.like(-INFINITY)});
   }
   return g("MatMul", {g("Softmax", {scores}), value}).join_heads();
 }
@@ -117,7 +118,8 @@ Terms attention(Expansion& g) {
 Terms quantized_attention(Expansion& g) {
   const Term data = g("DequantizeLinear", {g.input(0, 3), g.input(3), g.optional_input(6)});
   const Term weights = g("DequantizeLinear", {g.input(1, 2), g.input(4), g.optional_input(7)});
-  return attend_packed(g, g("MatMul", {data, weights}) + g.input(2, 1), g.optional_input(5), optional_input(g, 8, 5), {});
+  return attend_packed(g, g("MatMul", {data, weights}) + g.input(2, 1), g.optional_input(5), optional_input(g, 8, 5),
+                       {});
 }
 
 Terms multi_head_attention(Expansion& g) {

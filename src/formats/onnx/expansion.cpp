@@ -123,8 +123,8 @@ Term Expansion::concat(const Terms& parts, int64_t axis) {
 }
 
 const Expander* find_expander(std::string_view op_type) {
-  for (const auto family :
-       {attention_expanders, image_expanders, index_expanders, math_expanders, product_expanders, quantized_expanders, transformer_expanders})
+  for (const auto family : {attention_expanders, image_expanders, index_expanders, math_expanders, product_expanders,
+                            quantized_expanders, transformer_expanders})
     for (const Expander& expander : family())
       if (expander.op_type == op_type) return &expander;
   return nullptr;
