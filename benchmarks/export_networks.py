@@ -102,6 +102,8 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     "torchvision_googlenet": partial(
         from_torchvision, "googlenet", aux_logits=False, init_weights=True, transform_input=True
     ),
+    "torchvision_shufflenetv2": partial(from_torchvision, "shufflenet_v2_x1_0"),
+    "torchvision_densenet121": partial(from_torchvision, "densenet121"),
     "torchvision_squeezenet1_0": partial(from_torchvision, "squeezenet1_0"),
     "torchvision_squeezenet1_1": partial(from_torchvision, "squeezenet1_1"),
     "detr": partial(

@@ -41,10 +41,15 @@ NETWORKS = {
     "resnet50": Network("ResNet-50", "timm/resnet50.a1_in1k"),
     "resnet18": Network("ResNet-18", "timm/resnet18.a1_in1k"),
     "mobilenetv2": Network("MobileNetV2", "timm_mobilenetv2"),
+    "mobilenetv3": Network("MobileNetV3-L", "timm_mobilenetv3_large"),
+    "efficientnet": Network("EfficientNet-B0", "timm_efficientnet_b0"),
     "mnasnet": Network("MnasNet", "torchvision_mnasnet"),
     "googlenet": Network("GoogLeNet", "torchvision_googlenet"),
     "squeezenet": Network("SqueezeNet 1.1", "torchvision_squeezenet1_1"),
     "resnext50": Network("ResNeXt-50", "timm_resnext50"),
+    "shufflenet": Network("ShuffleNetV2", "torchvision_shufflenetv2"),
+    "densenet": Network("DenseNet-121", "torchvision_densenet121"),
+    "convnext": Network("ConvNeXt-T", "timm_convnext_tiny"),
 }
 
 

@@ -87,7 +87,7 @@ class RowGroup {
     int64_t column = 0;
     HWY_UNROLL(1)
     for (; column + 4 * lanes <= length; column += 4 * lanes)
-        step(column, [](const float* row, int64_t place) QFUSE_INLINE { return hn::LoadU(f32, row + place); });
+      step(column, [](const float* row, int64_t place) QFUSE_INLINE { return hn::LoadU(f32, row + place); });
     for (; column % cache_line != 0 || column < length; column += 4 * lanes)
       step(column, [&](const float* row, int64_t place) {
         return place < length ? load_up_to(f32, row + place, length - place) : all(0);

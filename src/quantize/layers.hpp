@@ -33,6 +33,8 @@ struct Multiplication {
   std::string why_float{};
   /// Attention's first product.
   const Node* scores = nullptr;
+  /// For a recurrent layer of which only the steps run in INT8.
+  bool keeps_data_float = false;
 
   bool is_int8() const { return why_float.empty(); }
   bool is_int8_of(Kind wanted) const { return is_int8() && kind == wanted; }
@@ -61,7 +63,9 @@ struct Multiplication {
   }
   Value* data() const { return node->input(0); }
   /// The inputs that it reads rounded, if it runs in INT8.
-  std::span<Value* const> activations() const { return std::span(node->inputs).first(kind == Kind::product ? 2 : 1); }
+  std::span<Value* const> activations() const {
+    return std::span(node->inputs).first(kind == Kind::product ? 2 : keeps_data_float ? 0 : 1);
+  }
 };
 
 bool all_finite(std::span<const float> values);

@@ -174,7 +174,7 @@ Graph QdqWriter::write(const Selection& selection, std::span<const Rounding> rou
     if (layer.is_int8_of(Multiplication::Kind::table)) tables.push_back(layer.node);
     if (!layer.is_int8_of(Multiplication::Kind::recurrent)) continue;
     // Both directions share a gate's scale, since scales run along one axis.
-    for (const size_t index : {1, 2})
+    for (size_t index = layer.keeps_data_float ? 2 : 1; index <= 2; ++index)
       round_plainly(twin_of(graph, layer.node), index,
                     {.values = layer.node->input(index)->constant, .order = {1, 0, 2}, .summed_in_pairs = false},
                     calibration_.moments_of(layer, index));

@@ -76,7 +76,9 @@ bool scales_some_tokens(const Selection& selection) {
 }
 
 void require_some_int8(const Selection& selection, std::span<const Rounding> roundings, int64_t hidden_layers) {
-  if (!roundings.empty() || !selection.tables.empty() || scales_some_tokens(selection)) return;
+  if (!roundings.empty() || !selection.tables.empty() || scales_some_tokens(selection) ||
+      std::ranges::any_of(selection.layers, &Multiplication::keeps_data_float))
+    return;
   require(!selection.layers.empty() || hidden_layers == 0, "nothing can run in INT8: all {} layers are {}",
           hidden_layers, why_hidden);
   require(!selection.layers.empty(),

@@ -65,6 +65,11 @@ bool has_given_range(const Value* value, const Recipe& recipe) {
   return recipe.ranges.contains(value->name);
 }
 
+/// Such a layer's product with its data is under a quarter of its work, and each of those few weights counts for much.
+bool has_few_inputs(const Multiplication& recurrent) {
+  return 3 * recurrent.weights().shape().back() < recurrent.node->input(2)->constant.shape().back();
+}
+
 void scale_tokens(std::vector<Multiplication>& layers, const Recipe& recipe) {
   std::set<const Node*> joined;
   for (Multiplication& layer : layers) {
@@ -166,6 +171,8 @@ Selection select_by_recipe(const Graph& original, const Graph& prepared, const R
       layer.why_float = "it was asked for";
     else if (recipe.mode == Mode::smart && layer.kind == Kind::product && is_attention(*layer.node))
       layer.why_float = "only the full mode rounds attention to fixed ranges";
+    else if (recipe.mode == Mode::smart && layer.is_int8_of(Kind::recurrent))
+      layer.keeps_data_float = has_few_inputs(layer) && !has_given_range(layer.data(), recipe);
   for (const Node& node : prepared.nodes()) {
     if (multiplies(node)) continue;
     if (is_listed(node) || is_named(node, recipe.keep_float))

@@ -14,8 +14,8 @@ namespace {
 constexpr int64_t filters_per_layer = 32;
 /// A GELU's or a ReLU's values lie mostly above zero.
 constexpr RowRounding lopsided{.zero_point = 48, .above = 207, .below = 48};
-/// A channel that calibration found quiet may not be so on other data.
-constexpr double least_size = 0.2;
+/// Measured on three encoders: stronger smoothing gains more at their outputs than it does in each layer's noise.
+constexpr double gain_by_strength = 0.6;
 /// The others take a slower way through the kernel.
 constexpr double share_within_headroom = 0.97;
 
@@ -26,10 +26,10 @@ struct Candidate {
 };
 constexpr Candidate candidates[] = {{0, false}, {0.25, false}, {0.5, false}, {0.35, true}, {0.5, true}, {0.65, true}};
 
-/// Relative to the median.
+/// Relative to the median, and at least that: a channel that calibration found quiet may not be so on other data.
 std::vector<double> relative_sizes(std::vector<double> sizes) {
   const double usual = median(sizes);
-  for (double& size : sizes) size = usual > 0 ? std::clamp(size / usual, least_size, 1e6) : 1;
+  for (double& size : sizes) size = usual > 0 ? std::clamp(size / usual, 1.0, 1e6) : 1;
   return sizes;
 }
 
@@ -70,20 +70,32 @@ class NoiseModel {
     std::vector<float> weights;
   };
 
+  /// The few filters that write a transformer's outliers take most of the weights' error, so they all count. The others
+  /// are sampled.
   void add_reader(const Multiplication& layer) {
     const std::span<const float> weights = layer.weights().elements<float>();
-    const int64_t spacing = ceil_div(std::ssize(layer.map.bias), filters_per_layer);
-    std::vector filters(ceil_div(std::ssize(layer.map.bias), spacing), std::vector<float>(spreads_.size()));
     std::vector<double> squares(spreads_.size());
+    std::vector<float> peaks(layer.map.bias.size());
     layer.for_each_window([&](int64_t index, int64_t output, int64_t input, int64_t) {
       squares[input] += double{weights[index]} * weights[index];
-      if (output % spacing == 0) filters[output / spacing][input] = weights[index];
+      peaks[output] = std::max(peaks[output], std::abs(weights[index]));
     });
     const double total = std::reduce(squares.begin(), squares.end());
     if (total == 0) return;
     for (size_t channel = 0; channel < squares.size(); ++channel) importance_[channel] += squares[channel] / total;
-    for (std::vector<float>& filter : filters)
-      filters_.push_back({static_cast<double>(spacing) / total, std::move(filter)});
+
+    std::vector<int64_t> by_peak(peaks.size());
+    std::iota(by_peak.begin(), by_peak.end(), 0);
+    std::ranges::stable_sort(by_peak, std::greater{}, [&](int64_t output) { return peaks[output]; });
+    const int64_t outputs = std::ssize(peaks);
+    const auto [input_stride, output_stride] =
+        layer.map.output_axis == 0 ? std::pair(int64_t{1}, std::ssize(squares)) : std::pair(outputs, int64_t{1});
+    for (int64_t rank = 0, spacing = 1; rank < outputs; rank += spacing) {
+      if (rank == filters_per_layer / 2) spacing = ceil_div(outputs, filters_per_layer);
+      Filter& filter = filters_.emplace_back(static_cast<double>(spacing) / total, std::vector<float>(squares.size()));
+      for (int64_t input = 0; float& weight : filter.weights)
+        weight = weights[by_peak[rank] * output_stride + input++ * input_stride];
+    }
   }
 
   /// Returns the tokens' mean step. That of the squares would be all due to the few tokens with huge values.
@@ -131,7 +143,7 @@ Smoothing choose_smoothing(const TokenStatistics& statistics, std::span<const Mu
       for (size_t channel = 0; const double size : minds_tails ? reaches : spreads)
         smoothing.divisors.push_back(static_cast<float>(
             std::pow(size, strength) / std::pow(weights[channel++], std::min(strength, 1 - strength))));
-      const double noise = model.fit(smoothing);
+      const double noise = model.fit(smoothing) * (1 - gain_by_strength * strength);
       if (!(noise < least)) continue;
       least = noise;
       best = std::move(smoothing);

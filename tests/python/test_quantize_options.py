@@ -315,10 +315,10 @@ def test_the_report_counts_a_product_that_finds_both_sides_rounded():
     assert (dtype_of(steps, "it"), int8.report.int8_layers, int8.report.float_layers) == ("int8", 3, ())
 
 
-def recurrent(g, operator, gates, direction="forward", **attributes):
+def recurrent(g, operator, gates, direction="forward", inputs=12, **attributes):
     sides = 2 if direction == "bidirectional" else 1
-    weights = [g.weights(sides, gates * 16, width, scale=0.25) for width in (12, 16)]
-    x = g.input([7, "batch", 12])
+    weights = [g.weights(sides, gates * 16, width, scale=0.25) for width in (inputs, 16)]
+    x = g.input([7, "batch", inputs])
     biases = g.weights(sides, 2 * gates * 16)
     return g.node(operator, x, *weights, biases, hidden_size=16, direction=direction, name="it", **attributes)
 
@@ -329,6 +329,13 @@ def test_an_lstm_runs_in_int8(direction, calibration):
     g = Builder()
     _, steps = check(g, g.model(recurrent(g, "LSTM", 4, direction)), at_least=30, calibration=calibration)
     assert {step.dtype for step in steps if step.macs} == {"int8"}
+
+
+@pytest.mark.parametrize(("mode", "data"), [("smart", "f32"), ("full", "int8")])
+def test_an_lstm_with_few_inputs_multiplies_them_in_float(mode, data):
+    g = Builder()
+    _, steps = check(g, g.model(recurrent(g, "LSTM", 4, inputs=5)), at_least=30, mode=mode)
+    assert [(step.op, step.dtype) for step in steps if step.macs] == [("matmul", data), ("lstm", "int8")]
 
 
 @pytest.mark.parametrize(
