@@ -1,7 +1,6 @@
 #include "kernels/activated_bytes.hpp"
 
 #include <span>
-#include <utility>
 
 #include "kernels/targets.hpp"
 
@@ -10,7 +9,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/activations-inl.hpp"
-#include "kernels/tiles-inl.hpp"
+#include "kernels/byte_store-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
@@ -27,29 +26,27 @@ struct Tail {
   const Stage* clamp;
   bool is_all;
 
-  explicit Tail(std::span<const Stage> stages) {
-    const auto take = [&](Kind kind) {
-      return !stages.empty() && stages[0].kind == kind ? std::exchange(stages, stages.subspan(1)).data() : nullptr;
-    };
-    stages = stages.subspan(1);
-    affine = take(Kind::affine);
-    slope = take(Kind::slope);
-    add = take(Kind::add);
-    clamp = take(Kind::clamp);
-    is_all = stages.empty();
-  }
+  explicit Tail(std::span<const Stage> stages)
+      : affine(take_stage(stages, Kind::affine)),
+        slope(take_stage(stages, Kind::slope)),
+        add(take_stage(stages, Kind::add)),
+        clamp(take_stage(stages, Kind::clamp)),
+        is_all(stages.empty()) {}
 };
 
-/// Rows of two vectors, on their way from the activation to the tail. In one loop, the two would wait for each other.
+/// Rows of two or four vectors, on their way from the activation to the tail. In one loop, the two would wait for each
+/// other.
 constexpr int64_t strip_rows = 48;
-using Strip = F32[strip_rows][2];
+template <int count>
+using Strip = F32[strip_rows][count];
 
-/// Two vectors of a list with an entry for each channel.
+/// Some vectors of a list with an entry for each channel.
+template <int count>
 struct Constants {
-  F32 vectors[2];
+  F32 vectors[count];
 
   HWY_INLINE Constants(const std::vector<float>* list, Range channels, float otherwise = 0) {
-    unrolled<2>([&](int v) QFUSE_INLINE {
+    unrolled<count>([&](int v) QFUSE_INLINE {
       const int64_t left = channels.size() - v * lanes;
       vectors[v] = list && left > 0 ? load_up_to(f32, &(*list)[channels.end - left], left) : all(otherwise);
     });
@@ -74,14 +71,15 @@ HWY_INLINE F32 silu_for_bytes(F32 x) {
 }
 
 /// `Kind::affine` stands for any activation without a loop of its own.
-template <Kind kind>
-void activate_sums(const Epilogue& epilogue, Rows<const int32_t> sums, int64_t rows, Range channels, Strip& strip) {
+template <Kind kind, int count>
+void activate_sums(const Epilogue& epilogue, Rows<const int32_t> sums, int64_t rows, Range channels,
+                   Strip<count>& strip) {
   const Stage stage = epilogue.stages[0];
-  const Constants scale(&epilogue.scale, channels);
-  const Constants bias(&epilogue.bias, channels);
-  const Constants alpha(kind == Kind::prelu ? epilogue.slopes.data() : nullptr, channels, stage.alpha);
+  const Constants<count> scale(&epilogue.scale, channels);
+  const Constants<count> bias(&epilogue.bias, channels);
+  const Constants<count> alpha(kind == Kind::prelu ? epilogue.slopes.data() : nullptr, channels, stage.alpha);
   for (int64_t row = 0; row < rows; ++row, sums.data += sums.stride)
-    unrolled<2>([&](int v) QFUSE_INLINE {
+    unrolled<count>([&](int v) QFUSE_INLINE {
       F32 x = multiply_add(load_as_floats(sums.data + v * lanes, lanes), scale[v], bias[v]);
       if constexpr (kind == Kind::clamp) x = clamp(x, alpha[v], all(stage.beta));
       if constexpr (kind == Kind::prelu || kind == Kind::leaky_relu) x = leaky_relu(x, alpha[v]);
@@ -90,56 +88,61 @@ void activate_sums(const Epilogue& epilogue, Rows<const int32_t> sums, int64_t r
       strip[row][v] = x;
     });
   auto* floats = reinterpret_cast<float*>(strip);
-  if constexpr (kind == Kind::affine) activate(stage, floats, floats, rows * 2 * lanes);
+  if constexpr (kind == Kind::affine) activate(stage, floats, floats, rows * count * lanes);
 }
 
-HWY_NOINLINE void store(const Epilogue& epilogue, const Tail tail, const Strip& strip, Range rows, Range channels,
-                        const Buffers& buffers) {
-  const hn::Half<hn::ScalableTag<uint8_t>> half;
+template <int count>
+HWY_NOINLINE void store(const Epilogue& epilogue, const Tail tail, const Strip<count>& strip, Range rows,
+                        Range channels, const Buffers& buffers) {
   const Stage affine = tail.affine ? *tail.affine : Stage{};
-  const Constants slope(tail.slope ? &epilogue.slopes.back() : nullptr, channels, 1);
+  const Constants<count> slope(tail.slope ? &epilogue.slopes.back() : nullptr, channels, 1);
   const Quantization output = epilogue.output;
   const Quantization addend = epilogue.addend.value_or(Quantization{});
-  const auto low = hn::Set(half, tail.clamp ? output.quantize(tail.clamp->alpha) : 0);
-  const auto high = hn::Set(half, tail.clamp ? output.quantize(tail.clamp->beta) : 255);
-  const I16 zero_point = hn::Set(i16, static_cast<int16_t>(output.zero_point));
+  const ByteStore store_bytes(output, tail.clamp ? output.quantize(tail.clamp->alpha) : 0,
+                              tail.clamp ? output.quantize(tail.clamp->beta) : 255);
   const auto [addends, addend_stride] = buffers.addend;
   const auto [bytes, stride] = buffers.output;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const auto level = [&, added = reinterpret_cast<const uint8_t*>(addends) + row * addend_stride](int v)
-                           QFUSE_INLINE {
-                             F32 y = strip[row - rows.begin][v];
-                             if (tail.affine) y = multiply_add(y, all(affine.alpha), all(affine.beta));
-                             y = hn::Mul(y, slope[v]);
-                             if (tail.add)
-                               y = hn::Add(y, real(load_as_floats(added + channels.begin + v * lanes, lanes), addend));
-                             // Levels too low for 32 bits convert to the lowest integer anyway.
-                             return round_in_range(hn::Min(all(256), hn::Div(y, all(output.scale))));
-                           };
-    const I16 words = hn::SaturatedAdd(hn::OrderedDemote2To(i16, level(0), level(1)), zero_point);
-    store_up_to(hn::Min(hn::Max(hn::DemoteTo(half, words), low), high), half,
-                reinterpret_cast<uint8_t*>(bytes) + row * stride + channels.begin, channels.size());
+    F32 y[count];
+    unrolled<count>([&](int v) QFUSE_INLINE { y[v] = strip[row - rows.begin][v]; });
+    if (tail.affine)
+      unrolled<count>([&](int v) QFUSE_INLINE { y[v] = multiply_add(y[v], all(affine.alpha), all(affine.beta)); });
+    unrolled<count>([&](int v) QFUSE_INLINE { y[v] = hn::Mul(y[v], slope[v]); });
+    if (tail.add)
+      unrolled<count>(
+          [&, added = reinterpret_cast<const uint8_t*>(addends) + row * addend_stride + channels.begin](int v)
+              QFUSE_INLINE { y[v] = hn::Add(y[v], real(load_as_floats(added + v * lanes, lanes), addend)); });
+    store_bytes(y, reinterpret_cast<uint8_t*>(bytes) + row * stride + channels.begin, channels.size());
   }
 }
 
 template <Kind kind>
 void finish(const Epilogue& epilogue, const Block& block, const Buffers& buffers) {
-  const Tail tail(epilogue.stages);
-  Strip strip;
+  const Tail tail(std::span(epilogue.stages).subspan(1));
   for (int64_t top = block.rows.begin; top < block.rows.end; top += strip_rows) {
     const Range rows{top, std::min(top + strip_rows, block.rows.end)};
     const int32_t* sums = static_cast<const int32_t*>(block.data) + (top - block.rows.begin) * block.stride;
-    for (int64_t first = block.channels.begin; first < block.channels.end; first += 2 * lanes, sums += 2 * lanes) {
-      const Range channels{first, std::min(first + 2 * lanes, block.channels.end)};
-      activate_sums<kind>(epilogue, {sums, block.stride}, rows.size(), channels, strip);
-      store(epilogue, tail, strip, rows, channels, buffers);
-    }
+    Range channels{block.channels.begin, block.channels.begin};
+    const auto take = [&]<int count> {
+      channels = {channels.end, std::min(channels.end + count * lanes, block.channels.end)};
+      Strip<count> strip;
+      activate_sums<kind, count>(epilogue, {sums + channels.begin - block.channels.begin, block.stride}, rows.size(),
+                                 channels, strip);
+      store<count>(epilogue, tail, strip, rows, channels, buffers);
+    };
+    // Only AVX-512 has the registers for four.
+    if constexpr (lanes == 16)
+      while (block.channels.end - channels.end > 2 * lanes) take.template operator()<4>();
+    while (channels.end < block.channels.end) take.template operator()<2>();
   }
 }
 
 FinishBlock choose(const Epilogue& epilogue) {
-  if (epilogue.dtype != DType::u8 || std::ssize(epilogue.scale) <= lanes || epilogue.stages.empty()) return nullptr;
-  if (const Tail tail(epilogue.stages); !tail.is_all || (tail.add && !epilogue.addend)) return nullptr;
+  if (epilogue.dtype != DType::u8 || std::ssize(epilogue.scale) <= lanes || epilogue.stages.empty() ||
+      !ByteStore::suits(epilogue.output))
+    return nullptr;
+  if (const Tail tail(std::span(epilogue.stages).subspan(1)); !tail.is_all || (tail.add && !epilogue.addend))
+    return nullptr;
   const Stage first = epilogue.stages[0];
   // clang-format off
   switch (first.kind) {

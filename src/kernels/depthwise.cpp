@@ -71,7 +71,7 @@ class Depthwise final : public Int8Layer {
   Int8Ending::Lanes fill_lanes(const Int8Weights& weights) const {
     Int8Ending::Lanes lanes{.start = start_, .can_add = false};
     for (int64_t lane = 0; lane < lanes_; ++lane)
-      if (const int64_t channel = lanes.channels.emplace_back(kernel_.channel_of(lane)); channel < channels_)
+      if (const int64_t channel = lanes.channels.emplace_back(kernel_.channel_of(lane, channels_)); channel < channels_)
         start_[lane] = weights.start_of(channel);
     return lanes;
   }
@@ -84,7 +84,7 @@ class Depthwise final : public Int8Layer {
     const bool multiplies = kernel_.taps == 2 && requantizer && requantizer->finish == Finish::fixed_point;
     weights_ = heap.take<int32_t>(lanes_ * weights.width * groups);
     for (int64_t lane = 0; lane < lanes_; ++lane) {
-      const int64_t channel = kernel_.channel_of(lane);
+      const int64_t channel = kernel_.channel_of(lane, channels_);
       if (channel >= channels_) continue;
       const int64_t factor = multiplies ? requantizer->multiplier[lane] : 1;
       start_[lane] = static_cast<int32_t>(start_[lane] * factor);

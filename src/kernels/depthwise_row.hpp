@@ -24,6 +24,9 @@ struct DepthwiseRow {
   Sink sink{};
 };
 
+/// A last block that would be half empty holds its channels twice, for two pixels.
+constexpr bool is_twin_block(int64_t block, int64_t channels) { return block == 64 && channels <= block / 2; }
+
 /// The kernel interleaves the window's rows, so that one dot product does `taps` taps of a channel. That spreads a
 /// block of channels over `taps` vectors in an order that the requantizer's packs happen to undo.
 ///
@@ -37,9 +40,11 @@ struct DepthwiseKernel {
   void (*convolve)(const DepthwiseRow&) = nullptr;
 
   int64_t block() const { return lanes * taps; }
-  int64_t channel_of(int64_t lane) const {
+  int64_t channel_of(int64_t lane, int64_t channels) const {
     const int64_t vector = lane % block() / lanes;
-    return lane / block() * block() + (lane % lanes / 4 * taps + vector) * 4 + lane % 4;
+    const int64_t first = lane / block() * block();
+    const int64_t own = (lane % lanes / 4 * taps + vector) * 4 + lane % 4;
+    return first + (is_twin_block(block(), channels - first) ? own % (block() / 2) : own);
   }
 };
 

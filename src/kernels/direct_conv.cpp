@@ -11,6 +11,8 @@ namespace qfuse::kernels {
 namespace {
 
 constexpr int64_t macs_per_thread = 100'000;
+/// Sums that wait for their epilogue then stay in the first cache.
+constexpr int64_t buffered_pixels = 48;
 
 class DirectConv final : public Int8Layer {
  public:
@@ -44,9 +46,8 @@ class DirectConv final : public Int8Layer {
     const int threads = threads_for(load.pixels * load.weight_bytes, macs_per_thread, thread_limit);
     return [this, windows, offsets = std::move(offsets),
             split = LayerSplit(load, threads, tasks_for(threads))](const Buffers& buffers) {
-      split.run([&](Range pixels, Range panels) {
-        run_task(buffers, windows, offsets.data(), split.block(), pixels, panels);
-      });
+      const int64_t block = split.caches_weights() && !ending_.requantizer() ? buffered_pixels : split.block();
+      split.run([&](Range pixels, Range panels) { run_task(buffers, windows, offsets.data(), block, pixels, panels); });
     };
   }
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "kernels/activated_bytes.hpp"
+#include "kernels/row_ending.hpp"
 
 namespace qfuse::kernels {
 
@@ -12,6 +13,7 @@ Int8Ending::Int8Ending(const Int8Weights& weights, Epilogue epilogue, Lanes lane
       map_(weights.byte_map, isa),
       zero_point_(weights.zero_point),
       start_(lanes.start) {
+  if (finish_ == nullptr) finish_ = activated_floats_for(epilogue_, isa);
   if (finish_ == nullptr) finish_ = finish_block_for(isa);
   if (lanes.channels.empty()) {
     lanes.channels.resize(start_.size());

@@ -8,7 +8,8 @@
 #define HWY_TARGET_INCLUDE "kernels/pointwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd-inl.hpp"
+#include "kernels/activations-inl.hpp"
+#include "kernels/byte_store-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
@@ -51,47 +52,77 @@ void scale_levels(const Epilogue& epilogue, const Block& block, const Buffers& b
   }
 }
 
-/// An epilogue from floats to bytes with no stages, as one pass, so that its arithmetic hides the wait for the floats.
+/// The stages that usually lie between floats and their bytes: a gate, a ReLU, and channel scales. Each may be missing.
+struct UsualStages {
+  const Stage* multiply;
+  const Stage* clamp;
+  const Stage* slope;
+  bool is_all;
+
+  explicit UsualStages(std::span<const Stage> stages)
+      : multiply(take_stage(stages, Stage::Kind::multiply)),
+        clamp(take_stage(stages, Stage::Kind::clamp)),
+        slope(take_stage(stages, Stage::Kind::slope)),
+        is_all(stages.empty()) {}
+};
+
+/// Such an epilogue as one pass, so that its arithmetic hides the wait for the floats.
 void quantize_floats(const Epilogue& epilogue, const Block& block, const Buffers& buffers) {
-  const hn::Half<hn::ScalableTag<uint8_t>> half;
-  const F32 step = hn::Set(f32, epilogue.output.scale);
-  const I16 zero_point = hn::Set(i16, static_cast<int16_t>(epilogue.output.zero_point));
-  const Spread& spread = block.spread;
-  const int64_t columns = block.channels.size();
+  using activations::all;
+  const UsualStages stages(epilogue.stages);
+  const ByteStore store(epilogue.output);
+  const Spread spread = block.spread;
+  const Stage bounds = stages.clamp ? *stages.clamp : Stage{};
+  const float* const scales = epilogue.scale.empty() ? nullptr : epilogue.scale.data();
+  const float* const biases = epilogue.bias.data();
+  const float* const slopes = stages.slope ? epilogue.slopes[0].data() : nullptr;
+  const auto [first, end] = block.channels;
   for (int64_t row = block.rows.begin; row < block.rows.end; ++row) {
     const float* from = static_cast<const float*>(block.data) + (row - block.rows.begin) * block.stride;
-    uint8_t* to = reinterpret_cast<uint8_t*>(buffers.output.data) + row * buffers.output.stride + block.channels.begin;
-    const auto run = [=](const auto& scaled) {
-      const auto level = [&](int64_t column, int64_t left) {
-        const F32 y = scaled(load_up_to(f32, from + column, left), column, left);
-        return round_in_range(hn::Min(hn::Set(f32, 256), hn::Div(y, step)));
+    uint8_t* to = reinterpret_cast<uint8_t*>(buffers.output.data) + row * buffers.output.stride;
+    const float* factors =
+        stages.multiply ? reinterpret_cast<const float*>(buffers.addend.data) + row * buffers.addend.stride : nullptr;
+    const int64_t channel = spread.first_channel + row * spread.channels_per_row;
+    const auto put = [&]<int count>(int64_t column, int64_t left) QFUSE_INLINE {
+      const auto load = [&](const float* floats, int v) QFUSE_INLINE {
+        return left > v * lanes ? load_up_to(f32, floats + column + v * lanes, left - v * lanes) : all(0);
       };
-      const auto put = [&](int64_t column, int64_t left) __attribute__((always_inline)) {
-        const I32 second = left > lanes ? level(column + lanes, left - lanes) : hn::Zero(i32);
-        const I16 words = hn::OrderedDemote2To(i16, level(column, left), second);
-        store_up_to(hn::DemoteTo(half, hn::SaturatedAdd(words, zero_point)), half, to + column, left);
+      F32 y[count];
+      unrolled<count>([&](int v) QFUSE_INLINE { y[v] = load(from - first, v); });
+      // Takes a function of the vector and of what reads an operand that may have one number for the whole row.
+      const auto apply = [&](bool repeats, const auto& function) QFUSE_INLINE {
+        if (repeats)
+          unrolled<count>([&](int v) QFUSE_INLINE {
+            y[v] = function(y[v], [](const float* one) QFUSE_INLINE { return all(*one); });
+          });
+        else
+          unrolled<count>([&](int v) QFUSE_INLINE {
+            y[v] = function(y[v], [&](const float* floats) QFUSE_INLINE { return load(floats, v); });
+          });
       };
-      int64_t column = 0;
-      for (; column + 2 * lanes <= columns; column += 2 * lanes) put(column, 2 * lanes);
-      if (column < columns) put(column, columns - column);
+      const bool repeats = spread.channels_per_column == 0;
+      if (scales)
+        apply(repeats, [&](F32 x, const auto& read)
+                           QFUSE_INLINE { return multiply_add(x, read(scales + channel), read(biases + channel)); });
+      if (factors)
+        apply(spread.addend, [&](F32 x, const auto& read) QFUSE_INLINE { return hn::Mul(x, read(factors)); });
+      if (stages.clamp)
+        unrolled<count>([&](int v)
+                            QFUSE_INLINE { y[v] = activations::clamp(y[v], all(bounds.alpha), all(bounds.beta)); });
+      if (slopes)
+        apply(repeats, [&](F32 x, const auto& read) QFUSE_INLINE { return hn::Mul(x, read(slopes + channel)); });
+      store(y, to + column, left);
     };
-    if (epilogue.scale.empty()) {
-      run([](F32 x, int64_t, int64_t) { return x; });
-      continue;
-    }
-    const int64_t channel =
-        spread.first_channel + row * spread.channels_per_row + block.channels.begin * spread.channels_per_column;
-    const float* scale = &epilogue.scale[channel];
-    const float* bias = &epilogue.bias[channel];
-    if (spread.channels_per_column == 0)
-      run([a = hn::Set(f32, *scale), b = hn::Set(f32, *bias)](F32 x, int64_t, int64_t) {
-        return multiply_add(x, a, b);
-      });
-    else
-      run([=](F32 x, int64_t column, int64_t left) {
-        return multiply_add(x, load_up_to(f32, scale + column, left), load_up_to(f32, bias + column, left));
-      });
+    int64_t column = first;
+    for (; column + 4 * lanes <= end; column += 4 * lanes) put.template operator()<4>(column, 4 * lanes);
+    for (; column + 2 * lanes <= end; column += 2 * lanes) put.template operator()<2>(column, 2 * lanes);
+    if (column < end) put.template operator()<2>(column, end - column);
   }
+}
+
+bool quantizes_in_one_pass(const Epilogue& epilogue) {
+  return epilogue.dtype == DType::u8 && ByteStore::suits(epilogue.output) && UsualStages(epilogue.stages).is_all &&
+         !epilogue.addend && epilogue.float_addend == DType::f32;
 }
 
 }  // namespace
@@ -138,7 +169,7 @@ std::optional<Pointwise> in_levels(const Pointwise& pointwise) {
 FinishBlock finish_for(const Pointwise& pointwise, Isa isa) {
   const auto& [dtype, meaning, epilogue] = pointwise;
   const bool quantizes =
-      dtype == DType::f32 && meaning == Quantization{} && epilogue.dtype == DType::u8 && epilogue.stages.empty();
+      dtype == DType::f32 && meaning == Quantization{} && QFUSE_FOR_ISA(isa, quantizes_in_one_pass)(epilogue);
   return quantizes ? QFUSE_FOR_ISA(isa, quantize_floats) : finish_block_for(isa);
 }
 

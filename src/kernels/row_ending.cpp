@@ -50,7 +50,9 @@ HWY_INLINE void finish_columns(const RowEnding::Job& job, int64_t channel, int64
   const auto [output_stride, addend_stride] = std::pair(buffers.output.stride, buffers.addend.stride);
   float* const output = reinterpret_cast<float*>(buffers.output.data) + rows.begin * output_stride + channel;
   const auto* const addend = reinterpret_cast<const float*>(buffers.addend.data);
-  const Stage stage = kind == Kind::clamp ? epilogue.stages[0] : Stage{};
+  const bool has_constants = std::ssize(epilogue.stages) > (kind == Kind::add ? 1 : 0);
+  const F32 alpha = all(has_constants ? epilogue.stages.back().alpha : -infinity);
+  const F32 beta = all(has_constants ? epilogue.stages.back().beta : infinity);
   F32 scales[vectors];
   F32 biases[vectors];
   unrolled<vectors>([&](int v) QFUSE_INLINE {
@@ -64,20 +66,22 @@ HWY_INLINE void finish_columns(const RowEnding::Job& job, int64_t channel, int64
       const int64_t row = top + (exists(i) ? i / vectors : 0);
       const int v = i % vectors;
       const F32 sum = load_as_floats(sums.data + row * sums.stride + (channel - channels.begin) + v * lanes, lanes);
-      y[i] = multiply_add(hn::Mul(sum, all(row_scales[row])), scales[v], biases[v]);
+      y[i] = multiply_add(hn::Mul(sum, all(row_scales.data[row * row_scales.stride])), scales[v], biases[v]);
     });
     if constexpr (kind == Kind::gelu || kind == Kind::gelu_tanh) short_gelu<kind>(y);
     unrolled<together>([&](int i) QFUSE_INLINE {
       if (!exists(i)) return;
       const int64_t row = top + i / vectors;
       const int64_t column = i % vectors * lanes;
+      if constexpr (kind == Kind::silu) y[i] = silu(y[i]);
+      if constexpr (kind == Kind::hard_swish) y[i] = hn::Mul(y[i], hard_sigmoid(y[i], alpha, beta));
       // The prefetches are for the next panel: rows lie too far apart for the CPU to foresee them.
-      if constexpr (kind == Kind::clamp) y[i] = clamp(y[i], all(stage.alpha), all(stage.beta));
       if constexpr (kind == Kind::add) {
         const float* from = addend + (rows.begin + row) * addend_stride + channel + column;
         y[i] = hn::Add(y[i], load_up_to(f32, from, last_lanes));
         __builtin_prefetch(from + channels.size(), 0, 2);
       }
+      if constexpr (kind == Kind::clamp || kind == Kind::add) y[i] = clamp(y[i], alpha, beta);
       float* to = output + row * output_stride + column;
       store_up_to(y[i], f32, to, last_lanes);
       __builtin_prefetch(to + channels.size(), 1, 2);
@@ -98,21 +102,35 @@ void scale_rows(const RowEnding::Job& job) {
   for (int64_t row = 0; row < job.rows.size(); ++row)
     for (int64_t column = 0; column < job.channels.size(); column += lanes) {
       int32_t* sum = job.sums.data + row * job.sums.stride + column;
-      hn::Store(hn::BitCast(i32, hn::Mul(load_as_floats(sum, lanes), all(job.row_scales[row]))), i32, sum);
+      hn::Store(hn::BitCast(i32, hn::Mul(load_as_floats(sum, lanes), all(job.row_scales.data[row]))), i32, sum);
     }
 }
 
-auto choose(const Epilogue& epilogue) -> void (*)(const RowEnding::Job&) {
+template <Kind kind>
+void finish_block(const Epilogue& epilogue, const Block& block, const Buffers& buffers) {
+  auto* sums = const_cast<int32_t*>(static_cast<const int32_t*>(block.data));
+  finish<kind>({epilogue, buffers, block.rows, block.channels, {sums, block.stride}, {&block.meaning.scale, 0}});
+}
+
+template <Kind kind>
+constexpr RowEnding::Passes both{finish<kind>, finish_block<kind>};
+
+RowEnding::Passes choose(const Epilogue& epilogue) {
   const std::vector<Stage>& stages = epilogue.stages;
-  if (epilogue.dtype != DType::f32 || stages.size() > 1) return nullptr;
-  if (stages.empty()) return finish<Kind::affine>;
+  if (epilogue.dtype != DType::f32 || epilogue.scale.empty()) return {};
+  if (stages.empty()) return both<Kind::affine>;
+  const bool adds_floats = stages[0].kind == Kind::add && !epilogue.addend && epilogue.float_addend == DType::f32;
+  if (adds_floats && (stages.size() == 1 || (stages.size() == 2 && stages[1].kind == Kind::clamp)))
+    return both<Kind::add>;
+  if (stages.size() > 1) return {};
   // clang-format off
   switch (stages[0].kind) {
-    case Kind::add: return epilogue.addend || epilogue.float_addend != DType::f32 ? nullptr : finish<Kind::add>;
-    case Kind::clamp: return finish<Kind::clamp>;
-    case Kind::gelu: return finish<Kind::gelu>;
-    case Kind::gelu_tanh: return finish<Kind::gelu_tanh>;
-    default: return nullptr;
+    case Kind::clamp: return both<Kind::clamp>;
+    case Kind::silu: return both<Kind::silu>;
+    case Kind::hard_swish: return both<Kind::hard_swish>;
+    case Kind::gelu: return {finish<Kind::gelu>};
+    case Kind::gelu_tanh: return {finish<Kind::gelu_tanh>};
+    default: return {};
   }
   // clang-format on
 }
@@ -125,10 +143,14 @@ HWY_AFTER_NAMESPACE();
 namespace qfuse::kernels {
 
 RowEnding::RowEnding(Epilogue epilogue, Isa isa)
-    : epilogue_(std::move(epilogue)), own_(QFUSE_FOR_ISA(isa, choose)(epilogue_)) {
+    : epilogue_(std::move(epilogue)), own_(QFUSE_FOR_ISA(isa, choose)(epilogue_).of_rows) {
   if (own_) return;
   own_ = QFUSE_FOR_ISA(isa, scale_rows);
   general_ = finish_block_for(isa);
+}
+
+FinishBlock activated_floats_for(const Epilogue& epilogue, Isa isa) {
+  return QFUSE_FOR_ISA(isa, choose)(epilogue).of_block;
 }
 
 }  // namespace qfuse::kernels

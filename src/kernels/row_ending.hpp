@@ -4,8 +4,8 @@
 
 namespace qfuse::kernels {
 
-/// The epilogue of sums that have a scale for each row. A transformer's usual one, a GELU, a ReLU or an add of
-/// floats, takes one pass.
+/// The epilogue of sums that have a scale for each row. A usual activation, or an add of floats with at most a
+/// clamp behind it, takes one pass to floats.
 class RowEnding {
  public:
   struct Job {
@@ -15,14 +15,20 @@ class RowEnding {
     Range channels;
     /// Their rows are whole vectors.
     Rows<int32_t> sums;
-    const float* row_scales;
+    /// A stride of 0 gives all rows the same.
+    Rows<const float> row_scales;
+  };
+
+  struct Passes {
+    void (*of_rows)(const Job&) = nullptr;
+    FinishBlock of_block = nullptr;
   };
 
   RowEnding(Epilogue epilogue, Isa isa);
 
   /// It may overwrite the sums.
   void finish(const Buffers& buffers, Range rows, Range channels, Rows<int32_t> sums, const float* row_scales) const {
-    own_({epilogue_, buffers, rows, channels, sums, row_scales});
+    own_({epilogue_, buffers, rows, channels, sums, {row_scales, 1}});
     if (general_) general_(epilogue_, {sums.data, DType::f32, sums.stride, {}, rows, channels}, buffers);
   }
 
@@ -32,5 +38,8 @@ class RowEnding {
   /// Set if that only scales the rows.
   FinishBlock general_ = nullptr;
 };
+
+/// The same single pass for a block of sums under one scale, whose rows are whole vectors. Null for other epilogues.
+FinishBlock activated_floats_for(const Epilogue& epilogue, Isa isa);
 
 }  // namespace qfuse::kernels

@@ -37,12 +37,14 @@ struct Split {
   int64_t cycles = 0;
 };
 
-Split choose_split(int64_t tiles, int64_t inputs, int64_t outputs, int64_t lanes, int thread_limit) {
+Split choose_split(int64_t tiles, int64_t inputs, int64_t outputs, Isa isa, int thread_limit) {
+  const int64_t lanes = steps_for(isa).lanes;
   const int64_t panels = ceil_div(outputs, vectors * lanes);
   const auto split_into = [&](int threads, int64_t blocks, int64_t panel_parts) {
     const int64_t count = ceil_div(tiles, blocks);
     const int64_t weight_vectors = points * ceil_div(inputs, 2);
-    const int64_t per_vector = weight_vectors * (count * 15 + 32) / 24 + count * 100 + points * 20;
+    const int64_t per_vector =
+        weight_vectors * (has_vnni(isa) ? count * 12 + 54 : count * 15 + 32) / 24 + count * 100 + points * 20;
     const int64_t task =
         count * ceil_div(inputs, 2 * lanes) * 130 + ceil_div(panels, panel_parts) * vectors * per_vector;
     return Split{threads, blocks, panel_parts, task * ceil_div(blocks * panel_parts, threads)};
@@ -73,7 +75,7 @@ class Winograd final : public Int8Layer {
   Kernel plan(const Geometry& geometry, int64_t input_stride, int threads) const override {
     const int64_t tiles = tiles_of(geometry).output_pixels();
     return [=, this, windows = Windows(tiles_of(geometry), inputs_, input_stride, false),
-            split = choose_split(tiles, inputs_, outputs_, steps_.lanes, threads)](const Buffers& buffers) {
+            split = choose_split(tiles, inputs_, outputs_, isa_, threads)](const Buffers& buffers) {
       parallel_for(split.blocks * split.panel_parts, split.threads, [&](int64_t task) {
         run_task(buffers, geometry, windows, split_evenly(tiles, split.blocks, task / split.panel_parts),
                  split_evenly(outputs_, split.panel_parts, task % split.panel_parts, steps_.panel_width()));
@@ -166,10 +168,11 @@ bool winograd_pays(const Geometry& geometry, int64_t inputs, int64_t outputs, Is
   const auto suits = [](const WindowAxis& axis) { return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1; };
   if (!suits(geometry.y) || !suits(geometry.x) || geometry.z.kernel != 1) return false;
   const int64_t lanes = steps_for(isa).lanes;
-  const Split split = choose_split(tiles_of(geometry).output_pixels(), inputs, outputs, lanes, threads);
+  const Split split = choose_split(tiles_of(geometry).output_pixels(), inputs, outputs, isa, threads);
   const int64_t quads = geometry.output_pixels() * 3 * ceil_div(3 * inputs, 4) * ceil_div(outputs, lanes);
-  // With VNNI the direct form takes half a cycle for each vector of quads, and without it about seven eighths.
-  return split.cycles * split.threads < (has_vnni(isa) ? quads / 2 : quads * 7 / 8);
+  // With VNNI the direct form takes a little over half a cycle for each vector of quads, and without it about seven
+  // eighths.
+  return split.cycles * split.threads < (has_vnni(isa) ? quads * 9 / 16 : quads * 7 / 8);
 }
 
 std::unique_ptr<Int8Layer> pack_winograd(const Int8Weights& weights, Epilogue epilogue, Isa isa, PageHeap& heap) {

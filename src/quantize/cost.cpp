@@ -17,6 +17,8 @@ struct Prices {
 };
 constexpr Prices int8_prices{1, 6, 8, 20};
 constexpr Prices float_prices{5, 8, 28, 80};
+/// A group of fewer outputs takes as long as one of this many.
+constexpr double narrowest_panel = 16;
 /// Attention multiplies 16-bit words.
 constexpr double word_price = 2.5;
 /// A float table takes no more time, but makes the file larger.
@@ -38,8 +40,10 @@ Cost cost_of(const Multiplication& layer, const Node& node) {
   if (layer.kind == Multiplication::Kind::table) return {0, 0, size_of(node.input(0)) * table_price};
   if (const double both = 2 * multiply_adds; layer.kind == Multiplication::Kind::attention)
     return {both, both * word_price, both * float_prices.dense};
+  const auto group = static_cast<double>(std::ssize(layer.map.bias) / layer.map.groups);
+  const double idle = layer.map.groups > 1 ? std::max(narrowest_panel / group, 1.0) : 1;
   const auto at = [&](const Prices& prices) {
-    return multiply_adds * (layer.is_depthwise() ? prices.depthwise : prices.dense) +
+    return multiply_adds * (layer.is_depthwise() ? prices.depthwise : prices.dense * idle) +
            (size_of(node.input(0)) + size_of(node.output())) * prices.element + size_of(node.input(1)) * prices.weight;
   };
   return {multiply_adds, at(int8_prices), at(float_prices)};

@@ -10,6 +10,7 @@
 #include "ops/quantization.hpp"
 #include "ops/quantized.hpp"
 #include "ops/resize.hpp"
+#include "ops/shape.hpp"
 #include "runtime/lowering.hpp"
 #include "runtime/memory_plan.hpp"
 
@@ -41,6 +42,8 @@ std::vector<bool> find_channels_last_wishes(const Graph& graph) {
     if (node.op.is<ops::Pointwise, ops::MapBytes, ops::Concat, ops::DynamicQuantizeLinear>())
       return wanted[node.output()->id];
     if (node.op.is<ops::Elementwise, ops::Normalize, ops::Pad, ops::Resize>()) return wanted[node.output()->id];
+    if (node.op.is<ops::Slice, ops::Split>())
+      return std::ranges::any_of(node.outputs, [&](const Value* part) -> bool { return wanted[part->id]; });
     return node.op.is<ops::Average, ops::MaxPool, ops::GlobalMaxPool>();
   };
   for (const Node& node : graph.nodes() | std::views::reverse)

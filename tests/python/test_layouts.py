@@ -114,6 +114,14 @@ def test_a_channel_shuffle_moves_the_bytes_once(int8):
 
 
 @both_precisions
+def test_so_does_one_whose_result_is_cut_in_two(int8):
+    g = Layers(int8)
+    y = g.Transpose(g.Reshape(g.first([1, 12, 3, 5]), [0, 2, 6, 3, 5]), perm=[0, 2, 1, 3, 4])
+    half = g.Slice(g.Reshape(y, [0, 12, 3, 5]), [6], [12], [1])
+    assert reorders(g.plan(g.last(half, 6))) == 1
+
+
+@both_precisions
 def test_an_expanded_value_is_written_out_for_a_layer(int8):
     g = Layers(int8)
     assert reorders(g.plan(g.last(g.Expand(g.first([2, 8, 1, 1]), [1, 1, 4, 5]), 8))) == 1

@@ -181,7 +181,16 @@ class Int8LayerTest : public KernelTest {
     expect_epilogue(dice, problem, scaled_for(dice, problem.sums, epilogue));
   }
 
-  /// Each way out of the inner loop: the bare sums, the three folded epilogues, an activation, and a general one.
+  /// The epilogues that `activated_floats_for` takes.
+  void expect_activated_floats(Dice& dice, const Problem& problem) {
+    using enum Stage::Kind;
+    const Stage bounds{clamp, -0.5F, 1.5F};
+    const auto stages =
+        dice.one_of<std::vector<Stage>>({{}, {bounds}, {{silu}}, {{hard_swish, 0.2F, 0.5F}}, {{add}}, {{add}, bounds}});
+    expect_epilogue(dice, problem, scaled_for(dice, problem.sums, {.stages = stages}));
+  }
+
+  /// Each way out of the inner loop: the bare sums, the three folded epilogues, activations, and a general one.
   void expect_layer(Dice& dice, const Layer& layer, Fill fill) {
     const Problem problem(dice, layer, fill);
     SCOPED_TRACE(std::format("{} groups of {} to {} channels, {}, fill {}, zero point {}", layer.groups,
@@ -193,6 +202,7 @@ class Int8LayerTest : public KernelTest {
       expect_epilogue(dice, problem, scaled_for(dice, problem.sums, epilogue));
     expect_fixed_point(dice, problem);
     expect_activated_bytes(dice, problem);
+    expect_activated_floats(dice, problem);
     if (dice.one_in(2)) expect_range_of_the_run(dice, problem);
   }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "kernels/kernel_tester.hpp"
 
@@ -125,6 +126,22 @@ class PointwiseKernel : public KernelTest {
     });
   }
 };
+
+TEST_P(PointwiseKernel, QuantizesBehindAGateAClampAndChannelScales) {
+  for (const int64_t channels : {3, 16, 31, 33, 64, 100, 200})
+    for (int present = 0; present < 8; ++present)
+      run_case([&](Dice& dice) {
+        Epilogue epilogue{.dtype = DType::u8, .output = {dice.real(0.01F, 0.03F), random_zero_point(dice)}};
+        for (int bit = 1;
+             const Stage& stage : {Stage{Kind::multiply}, Stage{Kind::clamp, -0.5F, 1.5F}, Stage{Kind::slope}})
+          if ((present & std::exchange(bit, 2 * bit)) != 0) epilogue.stages.push_back(stage);
+        epilogue.slopes.resize(std::ranges::count_if(epilogue.stages, &Stage::takes_slopes));
+        for (std::vector<float>& slopes : epilogue.slopes)
+          while (std::ssize(slopes) < channels) slopes.push_back(dice.real(-2, 2));
+        const Matrix input = random_matrix(dice, DType::f32, 5, channels);
+        expect_pointwise(dice, input, {}, dice.one_in(2) ? scaled_for(dice, input, epilogue) : epilogue);
+      });
+}
 
 TEST_P(PointwiseKernel, MatchesAtTheEdgesOfVectorsAndPieces) {
   for (const int64_t width : {2, 4, 8, 16, 32, 64, 512, 1024, 2048})
