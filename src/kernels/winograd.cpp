@@ -15,7 +15,9 @@ namespace {
 using namespace winograd;
 
 /// More tiles share one transform of the weights, and fewer stay in the second cache.
-constexpr int64_t max_block = 48;
+constexpr int64_t usual_block = 48;
+/// For so many inputs that the usual block would not stay there either.
+constexpr int64_t max_block = 96;
 constexpr int64_t cycles_per_thread = 5'000;
 
 /// Each tile is a pixel of its own, under a wider window.
@@ -49,7 +51,7 @@ Split choose_split(int64_t tiles, int64_t inputs, int64_t outputs, Isa isa, int 
         count * ceil_div(inputs, 2 * lanes) * 130 + ceil_div(panels, panel_parts) * vectors * per_vector;
     return Split{threads, blocks, panel_parts, task * ceil_div(blocks * panel_parts, threads)};
   };
-  const int64_t fewest_blocks = ceil_div(tiles, max_block);
+  const int64_t fewest_blocks = ceil_div(tiles, has_vnni(isa) && inputs >= 256 ? max_block : usual_block);
   const int threads = threads_for(split_into(1, fewest_blocks, 1).cycles, cycles_per_thread, thread_limit);
   Split best = split_into(threads, fewest_blocks, 1);
   for (int64_t parts = 1; parts <= std::min<int64_t>(panels, threads); ++parts) {
