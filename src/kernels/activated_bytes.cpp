@@ -3,6 +3,7 @@
 #include <span>
 
 #include "kernels/targets.hpp"
+#include "kernels/usual_stages.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/activated_bytes.cpp"
@@ -18,23 +19,7 @@ namespace {
 using namespace activations;
 using Kind = Stage::Kind;
 
-/// The stages behind the activation. Each may be missing.
-struct Tail {
-  const Stage* affine;
-  const Stage* slope;
-  const Stage* add;
-  const Stage* clamp;
-  bool is_all;
-
-  explicit Tail(std::span<const Stage> stages)
-      : affine(take_stage(stages, Kind::affine)),
-        slope(take_stage(stages, Kind::slope)),
-        add(take_stage(stages, Kind::add)),
-        clamp(take_stage(stages, Kind::clamp)),
-        is_all(stages.empty()) {}
-};
-
-/// Rows of two or four vectors, on their way from the activation to the tail. In one loop, the two would wait for each
+/// Rows of up to four vectors, on their way from the activation to the tail. In one loop, the two would wait for each
 /// other.
 constexpr int64_t strip_rows = 48;
 template <int count>
@@ -133,12 +118,13 @@ void finish(const Epilogue& epilogue, const Block& block, const Buffers& buffers
     // Only AVX-512 has the registers for four.
     if constexpr (lanes == 16)
       while (block.channels.end - channels.end > 2 * lanes) take.template operator()<4>();
-    while (channels.end < block.channels.end) take.template operator()<2>();
+    while (block.channels.end - channels.end > lanes) take.template operator()<2>();
+    if (channels.end < block.channels.end) take.template operator()<1>();
   }
 }
 
 FinishBlock choose(const Epilogue& epilogue) {
-  if (epilogue.dtype != DType::u8 || std::ssize(epilogue.scale) <= lanes || epilogue.stages.empty() ||
+  if (epilogue.dtype != DType::u8 || epilogue.scale.empty() || epilogue.stages.empty() ||
       !ByteStore::suits(epilogue.output))
     return nullptr;
   if (const Tail tail(std::span(epilogue.stages).subspan(1)); !tail.is_all || (tail.add && !epilogue.addend))

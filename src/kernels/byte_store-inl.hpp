@@ -1,4 +1,4 @@
-// An epilogue's store as bytes, two or four vectors at a time.
+// An epilogue's store as bytes, up to four vectors at a time.
 #if defined(QFUSE_KERNELS_BYTE_STORE_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef QFUSE_KERNELS_BYTE_STORE_INL
 #undef QFUSE_KERNELS_BYTE_STORE_INL
@@ -6,19 +6,11 @@
 #define QFUSE_KERNELS_BYTE_STORE_INL
 #endif
 
-#include <span>
-#include <utility>
-
 #include "kernels/tile_store-inl.hpp"
 #include "kernels/tiles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::kernels::HWY_NAMESPACE {
-
-/// Drops the first stage and returns it, if it is of this kind.
-inline const Stage* take_stage(std::span<const Stage>& stages, Stage::Kind kind) {
-  return !stages.empty() && stages[0].kind == kind ? std::exchange(stages, stages.subspan(1)).data() : nullptr;
-}
 
 class ByteStore {
  public:
@@ -36,9 +28,10 @@ class ByteStore {
 
   template <int vectors>
   HWY_INLINE void operator()(const F32 (&y)[vectors], uint8_t* to, int64_t count) const {
-    const I16 first = words(y[0], y[1]);
-    const U8 packed =
-        in_lane_order(hn::ReorderDemote2To(u8, first, vectors == 4 ? words(y[vectors - 2], y[vectors - 1]) : first));
+    const I16 first = words(y[0], y[vectors > 1 ? 1 : 0]);
+    I16 second = first;
+    if constexpr (vectors == 4) second = words(y[2], y[3]);
+    const U8 packed = in_lane_order(hn::ReorderDemote2To(u8, first, second));
     const hn::CappedTag<uint8_t, vectors * lanes> d;
     store_up_to(hn::ResizeBitCast(d, hn::Min(hn::Max(packed, low_), high_)), d, to, count);
   }

@@ -3,6 +3,7 @@
 #include "base/memory.hpp"
 #include "base/thread_pool.hpp"
 #include "kernels/targets.hpp"
+#include "kernels/usual_stages.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/pointwise.cpp"
@@ -52,24 +53,10 @@ void scale_levels(const Epilogue& epilogue, const Block& block, const Buffers& b
   }
 }
 
-/// The stages that usually lie between floats and their bytes: a gate, a ReLU, and channel scales. Each may be missing.
-struct UsualStages {
-  const Stage* multiply;
-  const Stage* clamp;
-  const Stage* slope;
-  bool is_all;
-
-  explicit UsualStages(std::span<const Stage> stages)
-      : multiply(take_stage(stages, Stage::Kind::multiply)),
-        clamp(take_stage(stages, Stage::Kind::clamp)),
-        slope(take_stage(stages, Stage::Kind::slope)),
-        is_all(stages.empty()) {}
-};
-
-/// Such an epilogue as one pass, so that its arithmetic hides the wait for the floats.
+/// An epilogue from floats to bytes as one pass, so that its arithmetic hides the wait for the floats.
 void quantize_floats(const Epilogue& epilogue, const Block& block, const Buffers& buffers) {
   using activations::all;
-  const UsualStages stages(epilogue.stages);
+  const BeforeQuantizing stages(epilogue.stages);
   const ByteStore store(epilogue.output);
   const Spread spread = block.spread;
   const Stage bounds = stages.clamp ? *stages.clamp : Stage{};
@@ -121,7 +108,7 @@ void quantize_floats(const Epilogue& epilogue, const Block& block, const Buffers
 }
 
 bool quantizes_in_one_pass(const Epilogue& epilogue) {
-  return epilogue.dtype == DType::u8 && ByteStore::suits(epilogue.output) && UsualStages(epilogue.stages).is_all &&
+  return epilogue.dtype == DType::u8 && ByteStore::suits(epilogue.output) && BeforeQuantizing(epilogue.stages).is_all &&
          !epilogue.addend && epilogue.float_addend == DType::f32;
 }
 

@@ -1,6 +1,7 @@
 #include "kernels/row_ending.hpp"
 
 #include "kernels/targets.hpp"
+#include "kernels/usual_stages.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/row_ending.cpp"
@@ -42,7 +43,23 @@ HWY_INLINE void short_gelu(F32 (&x)[together]) {
   unrolled<together>([&](int r) QFUSE_INLINE { x[r] = hn::NegMulAdd(a[r], tail[r], relu(x[r])); });
 }
 
-/// Some vectors of channels of all the rows. `Kind::affine` stands for no activation.
+/// `Kind::affine` stands for no activation.
+Tail tail_of(const Epilogue& epilogue, Kind activation) {
+  return Tail(std::span(epilogue.stages).subspan(activation == Kind::affine ? 0 : 1));
+}
+
+template <Kind kind>
+HWY_INLINE void activate_together(F32 (&y)[together], Stage stage) {
+  if constexpr (kind == Kind::gelu || kind == Kind::gelu_tanh) short_gelu<kind>(y);
+  unrolled<together>([&](int i) QFUSE_INLINE {
+    if constexpr (kind == Kind::clamp) y[i] = clamp(y[i], all(stage.alpha), all(stage.beta));
+    if constexpr (kind == Kind::silu) y[i] = silu(y[i]);
+    if constexpr (kind == Kind::hard_swish) y[i] = hn::Mul(y[i], hard_sigmoid(y[i], all(stage.alpha), all(stage.beta)));
+  });
+}
+
+/// Some vectors of channels of all the rows. The prefetches are for the next panel: rows lie too far apart for the CPU
+/// to foresee them.
 template <Kind kind, int vectors>
 HWY_INLINE void finish_columns(const RowEnding::Job& job, int64_t channel, int64_t last_lanes) {
   constexpr int height = together / vectors;
@@ -50,39 +67,42 @@ HWY_INLINE void finish_columns(const RowEnding::Job& job, int64_t channel, int64
   const auto [output_stride, addend_stride] = std::pair(buffers.output.stride, buffers.addend.stride);
   float* const output = reinterpret_cast<float*>(buffers.output.data) + rows.begin * output_stride + channel;
   const auto* const addend = reinterpret_cast<const float*>(buffers.addend.data);
-  const bool has_constants = std::ssize(epilogue.stages) > (kind == Kind::add ? 1 : 0);
-  const F32 alpha = all(has_constants ? epilogue.stages.back().alpha : -infinity);
-  const F32 beta = all(has_constants ? epilogue.stages.back().beta : infinity);
+  const Stage activation = kind == Kind::affine ? Stage{} : epilogue.stages[0];
+  const Tail tail = tail_of(epilogue, kind);
+  const Stage bounds = tail.clamp ? *tail.clamp : Stage{};
+  const auto constants = [&](const float* list, int v)
+                             QFUSE_INLINE { return load_up_to(f32, list + channel + v * lanes, last_lanes); };
+  const float* const slopes = tail.slope ? epilogue.slopes[0].data() : nullptr;
   F32 scales[vectors];
   F32 biases[vectors];
   unrolled<vectors>([&](int v) QFUSE_INLINE {
-    scales[v] = load_up_to(f32, epilogue.scale.data() + channel + v * lanes, last_lanes);
-    biases[v] = load_up_to(f32, epilogue.bias.data() + channel + v * lanes, last_lanes);
+    scales[v] = constants(epilogue.scale.data(), v);
+    biases[v] = constants(epilogue.bias.data(), v);
   });
   HWY_UNROLL(1) for (int64_t top = 0; top < rows.size(); top += height) {
+    // A row past the last repeats the first, and is not stored.
     const auto exists = [&](int i) QFUSE_INLINE { return i < vectors || top + i / vectors < rows.size(); };
     F32 y[together];
-    unrolled<together>([&](int i) QFUSE_INLINE {
-      const int64_t row = top + (exists(i) ? i / vectors : 0);
-      const int v = i % vectors;
+    const auto for_each = [&](const auto& visit) QFUSE_INLINE {
+      unrolled<together>([&](int i) QFUSE_INLINE { visit(i, top + (exists(i) ? i / vectors : 0), i % vectors); });
+    };
+    for_each([&](int i, int64_t row, int v) QFUSE_INLINE {
       const F32 sum = load_as_floats(sums.data + row * sums.stride + (channel - channels.begin) + v * lanes, lanes);
       y[i] = multiply_add(hn::Mul(sum, all(row_scales.data[row * row_scales.stride])), scales[v], biases[v]);
     });
-    if constexpr (kind == Kind::gelu || kind == Kind::gelu_tanh) short_gelu<kind>(y);
-    unrolled<together>([&](int i) QFUSE_INLINE {
-      if (!exists(i)) return;
-      const int64_t row = top + i / vectors;
-      const int64_t column = i % vectors * lanes;
-      if constexpr (kind == Kind::silu) y[i] = silu(y[i]);
-      if constexpr (kind == Kind::hard_swish) y[i] = hn::Mul(y[i], hard_sigmoid(y[i], alpha, beta));
-      // The prefetches are for the next panel: rows lie too far apart for the CPU to foresee them.
-      if constexpr (kind == Kind::add) {
-        const float* from = addend + (rows.begin + row) * addend_stride + channel + column;
+    activate_together<kind>(y, activation);
+    if (slopes) for_each([&](int i, int64_t, int v) QFUSE_INLINE { y[i] = hn::Mul(y[i], constants(slopes, v)); });
+    if (tail.add)
+      for_each([&](int i, int64_t row, int v) QFUSE_INLINE {
+        const float* from = addend + (rows.begin + row) * addend_stride + channel + v * lanes;
         y[i] = hn::Add(y[i], load_up_to(f32, from, last_lanes));
         __builtin_prefetch(from + channels.size(), 0, 2);
-      }
-      if constexpr (kind == Kind::clamp || kind == Kind::add) y[i] = clamp(y[i], alpha, beta);
-      float* to = output + row * output_stride + column;
+      });
+    if (tail.clamp)
+      for_each([&](int i, auto...) QFUSE_INLINE { y[i] = clamp(y[i], all(bounds.alpha), all(bounds.beta)); });
+    for_each([&](int i, int64_t row, int v) QFUSE_INLINE {
+      if (!exists(i)) return;
+      float* to = output + row * output_stride + v * lanes;
       store_up_to(y[i], f32, to, last_lanes);
       __builtin_prefetch(to + channels.size(), 1, 2);
     });
@@ -116,15 +136,16 @@ template <Kind kind>
 constexpr RowEnding::Passes both{finish<kind>, finish_block<kind>};
 
 RowEnding::Passes choose(const Epilogue& epilogue) {
-  const std::vector<Stage>& stages = epilogue.stages;
+  const auto fits = [&](Kind activation) {
+    const Tail tail = tail_of(epilogue, activation);
+    return tail.is_all && !tail.affine && (!tail.add || (!epilogue.addend && epilogue.float_addend == DType::f32));
+  };
   if (epilogue.dtype != DType::f32 || epilogue.scale.empty()) return {};
-  if (stages.empty()) return both<Kind::affine>;
-  const bool adds_floats = stages[0].kind == Kind::add && !epilogue.addend && epilogue.float_addend == DType::f32;
-  if (adds_floats && (stages.size() == 1 || (stages.size() == 2 && stages[1].kind == Kind::clamp)))
-    return both<Kind::add>;
-  if (stages.size() > 1) return {};
+  if (fits(Kind::affine)) return both<Kind::affine>;
+  const Kind activation = epilogue.stages[0].kind;
+  if (!fits(activation)) return {};
   // clang-format off
-  switch (stages[0].kind) {
+  switch (activation) {
     case Kind::clamp: return both<Kind::clamp>;
     case Kind::silu: return both<Kind::silu>;
     case Kind::hard_swish: return both<Kind::hard_swish>;

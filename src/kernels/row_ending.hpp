@@ -4,8 +4,8 @@
 
 namespace qfuse::kernels {
 
-/// The epilogue of sums that have a scale for each row. A usual activation, or an add of floats with at most a
-/// clamp behind it, takes one pass to floats.
+/// The epilogue of sums that have a scale for each row. A usual activation and a `Tail` take one pass to
+/// floats.
 class RowEnding {
  public:
   struct Job {

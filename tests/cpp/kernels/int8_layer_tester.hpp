@@ -175,19 +175,19 @@ class Int8LayerTest : public KernelTest {
     for (const Stage& stage : {Stage{affine, 0.7F, -0.3F}, Stage{slope}, Stage{add}, Stage{clamp, -0.5F, 1.5F}})
       if (dice.one_in(2)) epilogue.stages.push_back(stage);
     if (epilogue.has_addend()) epilogue.addend = {0.01F, random_zero_point(dice)};
-    epilogue.slopes.resize(std::ranges::count_if(epilogue.stages, &Stage::takes_slopes));
-    for (std::vector<float>& slopes : epilogue.slopes)
-      while (std::ssize(slopes) < problem.sums.channels) slopes.push_back(dice.real(-2, 2));
+    draw_slopes(dice, epilogue, problem.sums.channels);
     expect_epilogue(dice, problem, scaled_for(dice, problem.sums, epilogue));
   }
 
   /// The epilogues that `activated_floats_for` takes.
   void expect_activated_floats(Dice& dice, const Problem& problem) {
     using enum Stage::Kind;
-    const Stage bounds{clamp, -0.5F, 1.5F};
-    const auto stages =
-        dice.one_of<std::vector<Stage>>({{}, {bounds}, {{silu}}, {{hard_swish, 0.2F, 0.5F}}, {{add}}, {{add}, bounds}});
-    expect_epilogue(dice, problem, scaled_for(dice, problem.sums, {.stages = stages}));
+    Epilogue epilogue{.stages = dice.one_of<std::vector<Stage>>({{}, {{clamp, 0, 2}}, {{hard_swish, 0.2F, 0.5F}}})};
+    for (const Stage& stage : {Stage{slope}, Stage{add}, Stage{clamp, -0.5F, 1.5F}})
+      if (dice.one_in(2)) epilogue.stages.push_back(stage);
+    if (dice.one_in(8)) epilogue.stages = {{silu}};
+    draw_slopes(dice, epilogue, problem.sums.channels);
+    expect_epilogue(dice, problem, scaled_for(dice, problem.sums, epilogue));
   }
 
   /// Each way out of the inner loop: the bare sums, the three folded epilogues, activations, and a general one.

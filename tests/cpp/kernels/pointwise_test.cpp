@@ -135,9 +135,7 @@ TEST_P(PointwiseKernel, QuantizesBehindAGateAClampAndChannelScales) {
         for (int bit = 1;
              const Stage& stage : {Stage{Kind::multiply}, Stage{Kind::clamp, -0.5F, 1.5F}, Stage{Kind::slope}})
           if ((present & std::exchange(bit, 2 * bit)) != 0) epilogue.stages.push_back(stage);
-        epilogue.slopes.resize(std::ranges::count_if(epilogue.stages, &Stage::takes_slopes));
-        for (std::vector<float>& slopes : epilogue.slopes)
-          while (std::ssize(slopes) < channels) slopes.push_back(dice.real(-2, 2));
+        draw_slopes(dice, epilogue, channels);
         const Matrix input = random_matrix(dice, DType::f32, 5, channels);
         expect_pointwise(dice, input, {}, dice.one_in(2) ? scaled_for(dice, input, epilogue) : epilogue);
       });

@@ -31,6 +31,12 @@ Geometry padded_square(int64_t batch, int64_t height, int64_t width, int64_t ker
 Epilogue random_epilogue(Dice& dice, bool may_add);
 /// [add bytes] [clamp] store as bytes.
 Epilogue foldable_epilogue(Dice& dice, bool adds);
+/// For each stage that takes them.
+inline void draw_slopes(Dice& dice, Epilogue& epilogue, int64_t channels) {
+  epilogue.slopes.resize(std::ranges::count_if(epilogue.stages, &Stage::takes_slopes));
+  for (std::vector<float>& slopes : epilogue.slopes)
+    while (std::ssize(slopes) < channels) slopes.push_back(dice.real(-2, 2));
+}
 /// Gives each channel a scale and a bias that bring `results` to about ±2.
 Epilogue scaled_for(Dice& dice, const Matrix& results, Epilogue epilogue);
 /// Empty if the epilogue takes none.
