@@ -155,8 +155,7 @@ void select_row_layers(Rewriter& rewriter) {
   static const Rule layers{fusion::int8_layer,
                            op<Layer>(op<RoundRows>(x).as(inner).shared(), op<DequantizeLinear>().as(weights).shared()),
                            multiply_rows};
-  static const Rule smoothing{fusion::token_scales, op<QuantizeRows>(node(scales_last_axis, x).as(inner)),
-                              smooth_in_quantize};
+  static const Rule smoothing{{}, op<QuantizeRows>(node(scales_last_axis, x).as(inner)), smooth_in_quantize};
   rewriter.apply({&layers, 1});
   rewriter.apply({&smoothing, 1});
 }

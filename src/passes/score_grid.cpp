@@ -229,10 +229,10 @@ std::optional<ScoreGrid::Line> ScoreGrid::line(const Spread& given, int depth) c
     return Line{.start = in.sizes(0)[0]}.plus(index(spread.axes[0]), in.sizes(2)[0]);
   }
   if (!node->op.is<Cast, Add, Sub, Mul>()) return std::nullopt;
-  const std::optional<Line> a = line(spread.input(0), depth + 1);
+  std::optional<Line> a = line(spread.input(0), depth + 1);
   if (!a || node->op.is<Cast>()) return a;
   const std::optional<Line> b = line(spread.input(1), depth + 1);
-  if (!b) return b;
+  if (!b) return std::nullopt;
   if (!node->op.is<Mul>()) return a->plus(*b, node->op.is<Add>() ? 1 : -1);
   if (a->steps == Line{}.steps) return Line{}.plus(*b, a->start);
   return b->steps == Line{}.steps ? std::optional(Line{}.plus(*a, b->start)) : std::nullopt;
@@ -351,8 +351,8 @@ Value* ScoreGrid::emit(Match& m, const Spread& given, int depth) const {
     const Node& node = *spread.node();
     for (const size_t side : {0, 1})
       if (node.op.is<And>() && uniform(spread.input(side)) == 1) return emit(m, spread.input(1 - side), depth + 1);
-    std::vector<Value*> inputs;
-    for (size_t i = 0; i < node.inputs.size(); ++i) inputs.push_back(emit(m, spread.input(i), depth + 1));
+    std::vector<Value*> inputs(node.inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = emit(m, spread.input(i), depth + 1);
     return emit_once(m, node, node.op, inputs);
   }
   Dims shape(4, 1);

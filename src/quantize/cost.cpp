@@ -40,7 +40,7 @@ Cost cost_of(const Multiplication& layer, const Node& node) {
   if (layer.kind == Multiplication::Kind::table) return {0, 0, size_of(node.input(0)) * table_price};
   if (const double both = 2 * multiply_adds; layer.kind == Multiplication::Kind::attention)
     return {both, both * word_price, both * float_prices.dense};
-  const auto group = static_cast<double>(std::ssize(layer.map.bias) / layer.map.groups);
+  const auto group = static_cast<double>(layer.map.bias.size()) / static_cast<double>(layer.map.groups);
   const double idle = layer.map.groups > 1 ? std::max(narrowest_panel / group, 1.0) : 1;
   const auto at = [&](const Prices& prices) {
     return multiply_adds * (layer.is_depthwise() ? prices.depthwise : prices.dense * idle) +

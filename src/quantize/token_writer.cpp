@@ -23,9 +23,9 @@ ScaledRows round_rows(Graph& graph, Value* value, int64_t axis, const Smoothing&
     return add_named(graph, std::move(op), std::move(inputs), name + role, before).output();
   };
   const auto number = [&](auto element) { return graph.add_constant(Tensor::scalar(element)); };
-  std::vector<float> factors;
+  std::vector<float> factors = smoothing.divisors;
   std::vector<float> shifts = smoothing.centres;
-  for (const float divisor : smoothing.divisors) factors.push_back(1 / divisor);
+  for (float& factor : factors) factor = 1 / factor;
   for (size_t channel = 0; channel < shifts.size(); ++channel)
     shifts[channel] *= factors.empty() ? -1 : -factors[channel];
   if (!factors.empty())

@@ -9,6 +9,7 @@ namespace qfuse::lowerings {
 
 inline Tensor joined(const Node& weights) {
   std::vector<Tensor> parts;
+  parts.reserve(weights.inputs.size());
   for (const Value* part : weights.inputs) parts.push_back(part->constant);
   return Op(weights.op.as<ops::JoinedWeights>()->concat).evaluate(parts)[0];
 }

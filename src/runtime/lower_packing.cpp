@@ -56,6 +56,7 @@ struct Tokens {
 
 void mark(Planner& planner, const Node& node) {
   std::vector<Placed> operands;
+  operands.reserve(node.inputs.size() + 1);
   for (const Value* input : node.inputs) operands.push_back(read_dense(planner, input));
   operands.push_back(write_dense(planner, node));
   const auto run = [&node, operands](const Frame& frame) {

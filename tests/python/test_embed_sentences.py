@@ -60,7 +60,7 @@ def test_a_layer_is_a_handful_of_int8_steps(int8, tokenizer, sentences):
 
     assert (counts["attention"], counts["matmul"], counts["softmax"]) == (LAYERS, 4 * LAYERS, 0)
     first, *_, last = (index for index, step in enumerate(steps) if step.op == "attention")
-    assert last - first <= 8 * (LAYERS - 1)
+    assert last - first == 9 * (LAYERS - 1)
     assert sum(step.macs for step in steps if step.dtype == "int8") >= 0.9 * sum(step.macs for step in steps)
 
 

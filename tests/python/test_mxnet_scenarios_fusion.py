@@ -201,7 +201,7 @@ def test_self_attention(mxnet, batch, length, width, heads, doubled, factor):
     scenario = Scenario(mxnet, code, x=(batch, length, width))
     assert spell(scenario.in_float()).count("attention") == 1
     assert spell(scenario.in_int8(22 if length < 384 else 17)).count("matmul:int8") == 3
-    assert spell(scenario.in_int8(calibration="mse", mode="smart")).count("attention:int8") == 1
+    assert spell(scenario.in_int8(27, calibration="mse", mode="smart")).count("attention:int8") == 1
     if length < 384:
         steps = spell(scenario.check(scenario.net.load(precision="bf16"), 35))
         assert (steps.count("matmul:bf16"), steps.count("attention")) == (1, 1)
