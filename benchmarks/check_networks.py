@@ -32,7 +32,8 @@ def decibels(actual: Array, expected: Array) -> float:
 
 def count_attentions(file: Path) -> int:
     """Those that are one node, and softmaxes whose result is multiplied."""
-    count, probabilities = 0, set()
+    count = 0
+    probabilities: set[str] = set()
     for node in onnx.load(file, load_external_data=False).graph.node:
         reads_them = not probabilities.isdisjoint(node.input)
         if node.op_type == "Softmax" or (reads_them and node.op_type in AFTER_SOFTMAX):

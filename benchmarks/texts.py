@@ -46,7 +46,7 @@ class Encoder:
 
     def by_length(self, texts: Sequence[Text]) -> list[int]:
         """The texts' indices, shortest first."""
-        return np.argsort(self(texts)["attention_mask"].sum(axis=1), kind="stable").tolist()
+        return [int(index) for index in np.argsort(self(texts)["attention_mask"].sum(axis=1), kind="stable")]
 
 
 def sst2(data: Path, part: str) -> list[tuple[str, int]]:

@@ -43,7 +43,7 @@ def test_a_layer_multiplies_the_bytes(lopsided, largest, dtype):
     steps = check(model, feeds, compare=closely)
     assert [(step.op, step.dtype) for step in steps] == [("quantize", "f32"), ("matmul", "int8")]
     np.testing.assert_allclose(
-        *(list(run.values())[0][:, :4] for run in (qfuse.load(model).run(feeds), run_onnxruntime(model, feeds))),
+        *(next(iter(run.values()))[:, :4] for run in (qfuse.load(model).run(feeds), run_onnxruntime(model, feeds))),
         atol=1e-3,
     )
 
