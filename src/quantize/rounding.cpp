@@ -36,9 +36,13 @@ class Placement {
         if (input && input->producer) depth_[&node] = std::max(depth_[&node], depth_[input->producer] + 1);
       if (selection.others.contains(&node)) round_inputs(node);
     }
+    // A portable file keeps its pairs in front of a float layer too, or the convolution before would run in float.
+    const auto takes_rounded = [&](const Node* reader, const Value* value) {
+      return reads_rounded(reader, value) || (recipe.portable && multiplications_.contains(reader));
+    };
     for (const Node& node : graph.nodes() | std::views::reverse)
       for (const Value* output : node.outputs)
-        if (std::ranges::any_of(output->readers, [&](const Node* reader) { return reads_rounded(reader, output); }))
+        if (std::ranges::any_of(output->readers, [&](const Node* reader) { return takes_rounded(reader, output); }))
           leads_to_int8_.insert(&node);
     for (const Node& node : graph.nodes())
       if (is_residual_add(node)) round_shortcut(node);

@@ -152,7 +152,8 @@ def test_a_portable_file_rounds_each_convolution_at_once_and_keeps_its_small_cha
         assert quality(model, stack, portable=True) > 28
 
 
-def test_onnxruntime_runs_a_portable_residual_network_on_its_int8_kernels(tmp_path):
+@pytest.mark.parametrize("kept", [(), "Gemm"])
+def test_onnxruntime_runs_a_portable_residual_network_on_its_int8_kernels(kept, tmp_path):
     import onnxruntime
 
     g = Builder()
@@ -160,7 +161,7 @@ def test_onnxruntime_runs_a_portable_residual_network_on_its_int8_kernels(tmp_pa
     for _ in range(2):
         x = g.Relu(g.Add(x, g.conv(g.Clip(g.conv(x, WIDTH, WIDTH, 3), 0.0, 6.0), WIDTH, WIDTH)))
     model = g.model(g.linear(g.Flatten(g.GlobalAveragePool(x)), WIDTH, 4))
-    int8, file = quantize(model, [g.feeds() for _ in range(48)], portable=True, tolerance=math.inf)
+    int8, file = quantize(model, [g.feeds() for _ in range(48)], portable=True, tolerance=math.inf, keep_float_ops=kept)
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
